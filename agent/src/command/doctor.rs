@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use super::device_flags::DeviceFlags;
 use super::{Exit, duration};
 use crate::diagnose::doctor;
 use crate::sink::text::Style;
 use crate::sink::{report, tables};
 use crate::source::setup::{self, Tree};
-use crate::source::survey::DeviceFilter;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
     #[command(flatten)]
-    devices: DeviceFilter,
+    devices: DeviceFlags,
     /// Give up on what has not been read by then
     #[arg(long, value_name = "TIME", value_parser = duration, default_value = "10s")]
     timeout: Duration,
@@ -26,8 +26,11 @@ pub struct Args {
 
 pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
     let tree = args.root.as_deref().map(Tree::open).transpose()?;
-    let setup =
-        setup::read(tree.as_ref().map(|tree| tree.root.as_path()), &args.devices, args.timeout);
+    let setup = setup::read(
+        tree.as_ref().map(|tree| tree.root.as_path()),
+        &args.devices.filter(),
+        args.timeout,
+    );
     let exam = doctor::examine(&setup);
     if json {
         let more =

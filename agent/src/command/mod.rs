@@ -1,6 +1,7 @@
 //! The command line. Each subcommand's file holds its flags and its wiring, and nothing else.
 
 mod config;
+mod device_flags;
 mod doctor;
 mod explain;
 mod generate;

@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use super::device_flags::DeviceFlags;
 use super::{Exit, duration};
 use crate::diagnose::usage::{self, Focus};
 use crate::model::Listing;
 use crate::sink::text::Style;
 use crate::sink::{report, tables};
+use crate::source::devices;
 use crate::source::nfs::mounts::{self, NetworkMount};
 use crate::source::nvme;
 use crate::source::setup::{self, Root, programs};
-use crate::source::survey::{self, DeviceFilter};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,19 +24,17 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     comm: Vec<String>,
     #[command(flatten)]
-    devices: DeviceFilter,
+    devices: DeviceFlags,
     /// Give up on what has not been read by then
     #[arg(long, value_name = "TIME", value_parser = duration, default_value = "10s")]
     timeout: Duration,
 }
 
 pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
-    let focus = Focus {
-        pids: args.pid,
-        comms: args.comm,
-        some_devices: !args.devices.arguments().is_empty(),
-    };
-    let devices = survey::snapshot(&args.devices, args.timeout).into_iter();
+    let filter = args.devices.filter();
+    let focus =
+        Focus { pids: args.pid, comms: args.comm, some_devices: !filter.arguments().is_empty() };
+    let devices = devices::list(&filter, args.timeout).into_iter();
     let listing: Listing = devices
         .chain(mounts::all().iter().map(NetworkMount::added))
         .chain(nvme::controllers())

@@ -1,16 +1,17 @@
-//! `rdmatrace survey`: the child process that reads devices for the other commands.
+//! `rdmatrace survey`: the hidden subcommand that the others run as their reader process.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::device_flags::DeviceFlags;
 use super::{Exit, duration};
+use crate::source::devices;
 use crate::source::setup::{self, Root};
-use crate::source::survey::{self, DeviceFilter};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    devices: DeviceFilter,
+    devices: DeviceFlags,
     /// List everything once, and give up on a read that takes this long
     #[arg(long, value_name = "TIME", value_parser = duration, group = "task")]
     once: Option<Duration>,
@@ -27,12 +28,13 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let root = Root::new(args.root.as_deref());
+    let filter = args.devices.filter();
     if args.setup {
-        setup::serve(&root, &args.devices)?;
+        setup::serve(&root, &filter)?;
     } else if args.capture {
-        setup::serve_capture(&root, &args.devices)?;
+        setup::serve_capture(&root, &filter)?;
     } else {
-        survey::serve(root.path(), &args.devices, args.once)?;
+        devices::serve(root.path(), &filter, args.once)?;
     }
     Ok(Exit::Healthy)
 }

@@ -68,7 +68,7 @@ fn relay(mut log: Log, feed: &Feed) -> Result<io::Error, Closed> {
             let overrun = std::mem::take(&mut log.overrun);
             for (source, lost) in [(NAME, overrun), ("kmsg-rate", dropped)] {
                 if lost > 0 {
-                    feed.saw(
+                    feed.send_event(
                         Subject::default(),
                         Event::AgentLoss(Loss { source: source.into(), lost }),
                     )?;
@@ -79,7 +79,7 @@ fn relay(mut log: Log, feed: &Feed) -> Result<io::Error, Closed> {
             Ok(Some(record)) => {
                 let line = log.sieve.take(&record).filter(|(_, line)| allowance.admits(line));
                 if let Some((subject, line)) = line {
-                    feed.saw(subject, Event::KernelLog(line))?;
+                    feed.send_event(subject, Event::KernelLog(line))?;
                 }
             }
             Ok(None) => log.wait(allowance.dropped > 0 || log.overrun > 0),

@@ -1,7 +1,15 @@
 //! The inputs, a module each. Each gives observations, and none may hang the agent.
+//!
+//! A read that may block runs on a [`background`] thread, or in a [`child`] process if it can reach
+//! firmware. Whoever waits for either has a [`deadline`].
 
+pub(crate) mod background;
+pub(crate) mod child;
 pub mod clock;
-pub mod forensics;
+pub(crate) mod deadline;
+pub(crate) mod device_filter;
+pub(crate) mod devices;
+mod feed;
 pub mod hooks;
 pub mod host;
 pub mod kmsg;
@@ -11,72 +19,40 @@ pub mod nldev;
 pub mod nvme;
 pub mod probe;
 pub mod process;
+pub(crate) mod reader_process;
 pub mod recording;
 pub mod setup;
-pub mod survey;
+pub(crate) mod snapshot;
 pub mod sysfs;
 
-use tokio::sync::mpsc;
+pub use feed::{Closed, Feed, seen};
+pub(crate) use feed::{coverage_of, failure_of};
 
-use crate::model::{Coverage, CoverageReport, Event, Observation, Subject};
+/// The former name of `devices`.
+pub mod survey {
+    pub use super::device_filter::DeviceFilter;
+    pub use super::devices::{DeviceMonitor as Surveyor, list as snapshot, serve};
 
-/// Where a source puts what it sees. Sources run on threads of their own, and wait when it is full.
-#[derive(Clone)]
-pub struct Feed(mpsc::Sender<Observation>);
-
-/// Nobody reads the feed any more, so its source should end.
-#[derive(Debug)]
-pub struct Closed;
-
-impl Feed {
-    pub fn new() -> (Self, mpsc::Receiver<Observation>) {
-        let (sender, receiver) = mpsc::channel(256);
-        (Self(sender), receiver)
-    }
-
-    pub fn send(&self, observation: Observation) -> Result<(), Closed> {
-        self.0.blocking_send(observation).map_err(|_| Closed)
-    }
-
-    /// Sends what was seen just now.
-    pub fn saw(&self, subject: Subject, event: Event) -> Result<(), Closed> {
-        self.send(seen(subject, event))
-    }
-
-    /// Says what the source `name` can see, or why it cannot.
-    pub fn report(
-        &self,
-        name: &str,
-        coverage: Coverage,
-        reason: Option<String>,
-    ) -> Result<(), Closed> {
-        self.saw(
-            Subject::default(),
-            Event::AgentCoverage(CoverageReport::of(name, coverage, reason)),
-        )
-    }
-
-    /// Runs a source on its own thread, which the agent never waits for.
-    pub fn spawn(
-        &self,
-        name: &str,
-        source: impl FnOnce(&Feed) -> Result<(), Closed> + Send + 'static,
-    ) {
-        let feed = self.clone();
-        if let Err(error) =
-            std::thread::Builder::new().name(name.to_owned()).spawn(move || source(&feed))
-        {
-            let report = CoverageReport::of(
-                name,
-                Coverage::Failed,
-                Some(format!("cannot start a thread: {error}")),
-            );
-            let _ = self.0.try_send(seen(Subject::default(), Event::AgentCoverage(report)));
-        }
+    pub mod process {
+        pub use crate::source::reader_process::{
+            ReaderProcess as Reader, collect as gather, finish, init as become_child, send as tell,
+        };
     }
 }
 
-/// An observation made just now.
-pub fn seen(subject: Subject, event: Event) -> Observation {
-    Observation { at: clock::now(), subject, event }
+/// The former name of `snapshot`.
+pub mod forensics {
+    pub use super::background::Task as Errand;
+    pub use super::snapshot::take as look;
+}
+
+impl Feed {
+    /// The former name of `send_event`.
+    pub fn saw(
+        &self,
+        subject: crate::model::Subject,
+        event: crate::model::Event,
+    ) -> Result<(), Closed> {
+        self.send_event(subject, event)
+    }
 }

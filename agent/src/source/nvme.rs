@@ -101,7 +101,7 @@ pub fn follow(feed: &Feed) {
                 if let Event::NvmeController(controller) = &old.event {
                     let gone =
                         Controller { controller_state: GONE.to_owned(), ..controller.clone() };
-                    feed.saw(old.subject.clone(), Event::NvmeController(gone))?;
+                    feed.send_event(old.subject.clone(), Event::NvmeController(gone))?;
                 }
             }
             let is_news = |new: &&Observation| {

@@ -20,10 +20,11 @@ use crate::model::{Entry, Line, Origin, SCHEMA};
 use crate::sink::bundle::{self, Bundle, Part, account};
 use crate::sink::report;
 use crate::sink::text::{Style, plain};
-use crate::source::forensics::{self, Errand};
+use crate::source::background::Task;
+use crate::source::deadline::Deadline;
+use crate::source::device_filter::DeviceFilter;
 use crate::source::setup::{self, Captured, Content};
-use crate::source::survey::DeviceFilter;
-use crate::source::{clock, host, probe};
+use crate::source::{clock, host, probe, snapshot};
 
 /// Where the service records.
 const RECORDINGS: &str = "/var/lib/rdmatrace";
@@ -111,16 +112,17 @@ fn examine(args: &Args, target: Option<&str>) -> anyhow::Result<(Postmortem, Pas
     let (named, window) = (args.recordings.clone(), args.window.clone());
     let draws = args.html.is_some() || args.bundle.is_some();
     // The recordings may lie on the very disk that hangs.
-    let reading = Errand::start(move || {
+    let reading = Task::start(move || {
         let usual =
             Some(PathBuf::from(RECORDINGS)).filter(|usual| named.is_empty() && usual.exists());
         Past::read(&usual.map_or(named, |usual| vec![usual]), &window, draws)
     });
     if args.window.is_given() {
-        let past = reading.result(None).ok_or_else(|| anyhow!("cannot start a thread"))??;
+        let past =
+            reading.result(Deadline::NEVER).ok_or_else(|| anyhow!("cannot start a thread"))??;
         return Ok((postmortem::recall(&past.ledger, target.map(Target)), past, Vec::new()));
     }
-    let scene = forensics::look(args.timeout);
+    let scene = snapshot::take(args.timeout);
     let case = Case::open(&scene, target.map(Target));
     let probes = match &case {
         Ok(case) if args.confirm => confirm(case.plans(), args.timeout),

@@ -12,9 +12,10 @@ use crate::diagnose::Diagnosis;
 use crate::model::{AgentStop, Event, Mono, Observation, Origin, Request, Subject, millis};
 use crate::sink::output::Output;
 use crate::sink::recorder::Recorder;
+use crate::source::device_filter::DeviceFilter;
+use crate::source::devices::DeviceMonitor;
 use crate::source::hooks::Hooks;
 use crate::source::probe::Confirmer;
-use crate::source::survey::{DeviceFilter, Surveyor};
 use crate::source::{Feed, clock, host, kmsg, nfs, nvme, seen};
 
 /// In a storm, this many records are read before signals and the other sources get a turn.
@@ -28,7 +29,7 @@ const TRIM_EVERY: u64 = 10;
 
 pub struct Agent {
     hooks: Option<Hooks>,
-    surveyor: Surveyor,
+    device_monitor: DeviceMonitor,
     confirmer: Option<Confirmer>,
     devices: DeviceFilter,
     diagnosis: Diagnosis,
@@ -54,10 +55,10 @@ impl Agent {
         let (hooks, coverage) = Hooks::start(&args.hooks, feed);
         let mut agent = Self {
             hooks,
-            surveyor: Surveyor::start(&args.devices, feed)
+            device_monitor: DeviceMonitor::start(&args.devices.filter(), feed)
                 .context("cannot start the process that reads devices")?,
             confirmer: args.confirm.then(|| Confirmer::start(feed)),
-            devices: args.devices.clone(),
+            devices: args.devices.filter(),
             diagnosis,
             recorder,
             output,
@@ -141,7 +142,7 @@ impl Agent {
         for request in outcome.requests {
             match (&request, &self.confirmer) {
                 (Request::Probe { .. }, Some(confirmer)) => confirmer.ask(request),
-                _ => self.surveyor.ask(request),
+                _ => self.device_monitor.ask(request),
             }
         }
     }

@@ -12,12 +12,12 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use self::agent::Agent;
 use super::config::ConfigArgs;
+use super::device_flags::DeviceFlags;
 use super::{Exit, duration};
 use crate::sink::output::OutputArgs;
 use crate::sink::recorder::RecordArgs;
 use crate::source::Feed;
 use crate::source::hooks::HookArgs;
-use crate::source::survey::DeviceFilter;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long)]
     confirm: bool,
     #[command(flatten)]
-    devices: DeviceFilter,
+    devices: DeviceFlags,
     #[command(flatten)]
     hooks: HookArgs,
     #[command(flatten)]

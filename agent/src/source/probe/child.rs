@@ -1,34 +1,30 @@
-//! `rdmatrace-verbs` as a child process that is never waited for without a deadline.
+//! `rdmatrace-verbs` as a child process.
 
+use std::env;
 use std::io::{self, Read};
 use std::path::PathBuf;
-use std::process::{self, Command, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use super::Error;
+use super::error::Error;
 use crate::model::probe::{Failure, Order, PROCESS, Progress};
+use crate::source::background::Task;
+use crate::source::child::{Child, Output};
+use crate::source::deadline::Deadline;
 use crate::source::process::waits_in;
 
-/// How long a child may take to die.
-const DYING: Duration = Duration::from_secs(1);
+/// For the child to be paged in and list the devices, which a starved host does slowly.
+pub const STARTING: Duration = Duration::from_secs(15);
+/// How long it may take to exit.
+const EXITING: Duration = Duration::from_secs(1);
 const MOST_WARNINGS: u64 = 16 * 1024;
 
-pub struct Child {
-    /// `None` once it has been reaped or left behind.
-    process: Option<process::Child>,
-    lines: Receiver<Box<Progress>>,
-    warnings: Receiver<String>,
+pub struct VerbsProcess {
+    child: Child,
+    warnings: Task<String>,
 }
 
-pub enum Heard {
-    Said(Box<Progress>),
-    Nothing,
-    End,
-}
-
-impl Child {
+impl VerbsProcess {
     /// The child gets pipes of its own, so one that is left behind keeps no reader of ours waiting.
     pub fn start(order: &Order) -> Result<Self, Error> {
         let failed = |error: io::Error| match error.kind() {
@@ -36,31 +32,34 @@ impl Child {
             _ => Error::Failed(format!("cannot start {PROCESS}: {error}")),
         };
         let order = serde_json::to_string(order).map_err(|error| failed(error.into()))?;
-        let (output, output_end) = io::pipe().map_err(failed)?;
-        let (errors, errors_end) = io::pipe().map_err(failed)?;
-        let (line, lines) = mpsc::sync_channel(64);
-        let (warning, warnings) = mpsc::sync_channel(1);
-        thread::Builder::new().spawn(move || pass_lines(output, &line)).map_err(failed)?;
-        thread::Builder::new().spawn(move || pass_warnings(errors, &warning)).map_err(failed)?;
         let mut command = Command::new(program());
-        command.arg(order).stdin(Stdio::null()).stdout(output_end).stderr(errors_end);
-        Ok(Self { process: Some(command.spawn().map_err(failed)?), lines, warnings })
+        command.arg(order).stdin(Stdio::null()).stderr(Stdio::piped());
+        let mut child = Child::start(&mut command).map_err(failed)?;
+        let stderr = child.stderr.take();
+        let warnings = Task::start(move || stderr.map(read_warnings).unwrap_or_default());
+        Ok(Self { child, warnings })
     }
 
-    pub fn listen(&self, until: Instant) -> Heard {
-        match self.lines.recv_timeout(until.saturating_duration_since(Instant::now())) {
-            Ok(progress) => Heard::Said(progress),
-            Err(RecvTimeoutError::Timeout) => Heard::Nothing,
-            Err(RecvTimeoutError::Disconnected) => Heard::End,
+    pub fn next(&mut self, deadline: Deadline) -> Output<Progress> {
+        loop {
+            match self.child.next_line(deadline) {
+                // Some providers print to stdout; such lines are not ours.
+                Output::Line(line) => match serde_json::from_slice(&line) {
+                    Ok(progress) => return Output::Line(progress),
+                    Err(_) => continue,
+                },
+                Output::TimedOut => return Output::TimedOut,
+                Output::Closed => return Output::Closed,
+            }
         }
     }
 
-    /// After [`Heard::End`]: what the libraries warned of, or why the child failed.
-    pub fn finish(&mut self) -> Result<String, Error> {
-        let Some(status) = self.reap() else {
+    /// After [`Output::Closed`]: what the libraries warned of, or why the child failed.
+    pub fn finish(mut self) -> Result<String, Error> {
+        let Some(status) = self.child.wait(Deadline::after(EXITING)) else {
             return Err(Error::Failed(format!("{PROCESS} did not exit: {}", self.kill())));
         };
-        let warnings = self.warnings.recv_timeout(DYING).unwrap_or_default();
+        let warnings = self.warnings.result(Deadline::after(EXITING)).unwrap_or_default();
         let said = warnings.trim();
         match status.code() {
             Some(0) => Ok(warnings),
@@ -74,35 +73,11 @@ impl Child {
     }
 
     /// Kills the child, or leaves it behind, and says which.
-    pub fn kill(&mut self) -> Failure {
-        if let Some(process) = &mut self.process {
-            let _ = process.kill();
+    pub fn kill(mut self) -> Failure {
+        match self.child.kill(Deadline::after(EXITING)) {
+            Some(_) => Failure::Overdue,
+            None => Failure::Stuck { pid: self.child.pid, wchan: waits_in(self.child.pid) },
         }
-        self.reap();
-        let Some(mut process) = self.process.take() else { return Failure::Overdue };
-        let pid = process.id();
-        let _ = thread::Builder::new().spawn(move || process.wait());
-        Failure::Stuck { pid, wchan: waits_in(pid) }
-    }
-
-    fn reap(&mut self) -> Option<process::ExitStatus> {
-        let deadline = Instant::now() + DYING;
-        loop {
-            if let Some(status) = self.process.as_mut()?.try_wait().ok()? {
-                self.process = None;
-                return Some(status);
-            }
-            if Instant::now() >= deadline {
-                return None;
-            }
-            thread::sleep(Duration::from_millis(2));
-        }
-    }
-}
-
-impl Drop for Child {
-    fn drop(&mut self) {
-        self.kill();
     }
 }
 
@@ -112,16 +87,10 @@ fn program() -> PathBuf {
     beside.ok().filter(|path| path.exists()).unwrap_or_else(|| PROCESS.into())
 }
 
-fn pass_lines(output: impl Read, to: &SyncSender<Box<Progress>>) {
-    // Some providers print to stdout; such lines are not ours.
-    let lines = io::BufRead::split(io::BufReader::new(output), b'\n').map_while(Result::ok);
-    let _ =
-        lines.filter_map(|line| serde_json::from_slice(&line).ok()).try_for_each(|it| to.send(it));
-}
-
-fn pass_warnings(mut errors: impl Read, to: &SyncSender<String>) {
+/// Keeps the start and drains the rest, so that the child never blocks on a full pipe.
+fn read_warnings(mut stderr: impl Read) -> String {
     let mut bytes = Vec::new();
-    let _ = errors.by_ref().take(MOST_WARNINGS).read_to_end(&mut bytes);
-    let _ = io::copy(&mut errors, &mut io::sink());
-    let _ = to.send(String::from_utf8_lossy(&bytes).into_owned());
+    let _ = stderr.by_ref().take(MOST_WARNINGS).read_to_end(&mut bytes);
+    let _ = io::copy(&mut stderr, &mut io::sink());
+    String::from_utf8_lossy(&bytes).into_owned()
 }

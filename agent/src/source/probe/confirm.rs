@@ -13,7 +13,8 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Error;
+use super::error::Error;
+use super::run;
 use crate::diagnose::probe::confirmation;
 use crate::model::probe::{Confirmation, Depth, Failure, Plan, Report};
 use crate::model::{Coverage, Device, Event, Loss, Request, Subject};
@@ -57,7 +58,7 @@ impl Confirmer {
 }
 
 fn answer(feed: &Feed, questions: &Receiver<Question>, dropped: &AtomicU64) -> Result<(), Closed> {
-    let mut trouble = super::library_devices(DEADLINE).err();
+    let mut trouble = run::library_devices(DEADLINE).err();
     report(feed, trouble.as_ref())?;
     let (mut pace, mut stuck) = (Pace::default(), None);
     for Question { incident, device, peer } in questions {
@@ -76,10 +77,13 @@ fn answer(feed: &Feed, questions: &Receiver<Question>, dropped: &AtomicU64) -> R
                 text: format!("the probe could not run: {error}"),
             },
         };
-        feed.saw(subject, Event::ProbeResult(result))?;
+        feed.send_event(subject, Event::ProbeResult(result))?;
         let lost = dropped.swap(0, Relaxed);
         if lost > 0 {
-            feed.saw(Subject::default(), Event::AgentLoss(Loss { source: SOURCE.into(), lost }))?;
+            feed.send_event(
+                Subject::default(),
+                Event::AgentLoss(Loss { source: SOURCE.into(), lost }),
+            )?;
         }
         let now = probed.err().filter(|error| !matches!(error, Error::UnknownDevice { .. }));
         if now != trouble {
@@ -95,7 +99,7 @@ fn probe(plan: &Plan, stuck: &mut Option<u32>) -> Result<Report, Error> {
     if let Some(pid) = stuck.filter(|pid| Path::new(&format!("/proc/{pid}")).exists()) {
         return Err(Error::Failed(format!("an earlier probe, pid {pid}, is stuck in the kernel")));
     }
-    let report = super::peer(plan, DEADLINE)?;
+    let report = run::peer(plan, DEADLINE)?;
     *stuck = report.stages.iter().find_map(|stage| match stage.failure {
         Some(Failure::Stuck { pid, .. }) => Some(pid),
         _ => None,

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::Error;
-use super::child::{Child, Heard};
+use super::child::VerbsProcess;
+use super::error::Error;
 use crate::model::Device;
 use crate::model::probe::{Failure, Lacking, Order, PROCESS, Progress, Report, Stage, Step};
+use crate::source::child::Output;
+use crate::source::deadline::Deadline;
 use crate::source::process::read;
 
 const DEVICES: &str = "/sys/class/infiniband";
@@ -21,20 +23,17 @@ pub struct Library {
 
 impl Library {
     pub fn ask(deadline: Duration) -> Result<Self, Error> {
-        let end = Instant::now() + deadline;
-        let mut child = Child::start(&Order::List)?;
+        let end = Deadline::after(deadline);
+        let mut child = VerbsProcess::start(&Order::List)?;
         let mut listed = None;
         loop {
-            match child.listen(end) {
-                Heard::Said(progress) => {
-                    if let Progress::Devices(devices) = *progress {
-                        listed = Some(devices);
-                    }
-                }
-                Heard::Nothing => {
+            match child.next(end) {
+                Output::Line(Progress::Devices(devices)) => listed = Some(devices),
+                Output::Line(_) => {}
+                Output::TimedOut => {
                     return Err(Error::Failed(format!("listing the devices: {}", child.kill())));
                 }
-                Heard::End => {
+                Output::Closed => {
                     let warnings = child.finish()?;
                     return Ok(Self { devices: listed.ok_or_else(mute)?, warnings });
                 }

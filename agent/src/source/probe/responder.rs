@@ -3,10 +3,12 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::child::{Child, Heard};
+use super::child::{STARTING, VerbsProcess};
+use super::error::Error;
 use super::library::Library;
-use super::{Error, STARTING};
 use crate::model::probe::{Failure, Order, Progress, Terms};
+use crate::source::child::Output;
+use crate::source::deadline::Deadline;
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -32,18 +34,16 @@ pub fn serve(
         unsafe { libc::signal(signal, note_signal as *const () as libc::sighandler_t) };
     }
     let start = Instant::now();
-    let mut child = Child::start(&Order::Serve(terms.clone()))?;
+    let mut child = VerbsProcess::start(&Order::Serve(terms.clone()))?;
     let is_over =
         || INTERRUPTED.load(Ordering::Relaxed) || span.is_some_and(|span| start.elapsed() >= span);
     while !is_over() {
-        match child.listen(Instant::now() + Duration::from_millis(200)) {
-            Heard::Said(progress) => match *progress {
-                Progress::GaveUp(why) => return Err(Error::Failed(why)),
-                progress => tell(progress),
-            },
-            Heard::Nothing => {}
+        match child.next(Deadline::after(Duration::from_millis(200))) {
+            Output::Line(Progress::GaveUp(why)) => return Err(Error::Failed(why)),
+            Output::Line(progress) => tell(progress),
+            Output::TimedOut => {}
             // A terminal's interrupt reaches the child too.
-            Heard::End => {
+            Output::Closed => {
                 return child
                     .finish()
                     .map(drop)

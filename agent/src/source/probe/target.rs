@@ -1,11 +1,12 @@
 //! A peer as someone typed it, turned into an address.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
+
+use crate::source::background::Task;
+use crate::source::deadline::Deadline;
 
 const LOOK_UP: Duration = Duration::from_secs(5);
 
@@ -49,10 +50,9 @@ pub fn resolve(text: &str) -> anyhow::Result<SocketAddr> {
 fn look_up(host: &str) -> anyhow::Result<SocketAddr> {
     #[cfg(target_env = "gnu")]
     keep_to_built_in_resolvers();
-    let (sender, answer) = mpsc::channel();
     let host = host.to_owned();
-    thread::Builder::new().spawn(move || sender.send((host, 0).to_socket_addrs()))?;
-    let mut found = answer.recv_timeout(LOOK_UP).map_err(|_| anyhow!("no answer in time"))??;
+    let answer = Task::start(move || (host, 0).to_socket_addrs());
+    let mut found = answer.result(Deadline::after(LOOK_UP)).context("no answer in time")??;
     found.next().context("it has no address")
 }
 

@@ -6,9 +6,10 @@ use std::{fs, io, thread};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Root, modprobe, modules, services, verbs};
-use crate::source::survey::{DeviceFilter, process};
-use crate::source::sysfs;
+use super::root::Root;
+use super::{modprobe, modules, services, verbs};
+use crate::source::device_filter::DeviceFilter;
+use crate::source::{reader_process, sysfs};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Captured {
@@ -39,12 +40,12 @@ const OF_AN_INTERFACE: &str = "mtu flags pkey";
 pub fn capture(filter: &DeviceFilter, deadline: Duration) -> (Vec<Captured>, Option<String>) {
     let mut arguments = filter.arguments();
     arguments.push("--capture".into());
-    process::gather(&arguments, deadline)
+    reader_process::collect(&arguments, deadline)
 }
 
 /// The child's side of [`capture`].
 pub fn serve_capture(root: &Root, filter: &DeviceFilter) -> io::Result<()> {
-    process::become_child(drop)?;
+    reader_process::init(drop)?;
     give("sys/class", Content::Dir);
     let folders = sysfs::devices(root.path())
         .inspect(|_| give(sysfs::CLASS, Content::Dir))
@@ -56,7 +57,7 @@ pub fn serve_capture(root: &Root, filter: &DeviceFilter) -> io::Result<()> {
         scope.spawn(|| copy(root, "", services::PORTLIST));
         host(root);
     });
-    process::finish();
+    reader_process::finish();
     Ok(())
 }
 
@@ -122,7 +123,7 @@ fn device(root: &Root, folder: &sysfs::DeviceFolder) {
 }
 
 fn give(place: &str, content: Content) {
-    process::tell(&Captured { path: place.trim_start_matches('/').into(), content });
+    reader_process::send(&Captured { path: place.trim_start_matches('/').into(), content });
 }
 
 fn copy(root: &Root, folder: &str, patterns: &str) {

@@ -1,6 +1,6 @@
 //! Locked-memory limits, and how fragmented memory is.
 
-use super::Root;
+use super::root::Root;
 use crate::model::Owner;
 use crate::model::setup::{Locking, Memory};
 use crate::source::process;

@@ -1,7 +1,7 @@
 //! How the host is set up, read from its files or from a captured tree of them.
 //!
 //! Counters reach the firmware, nfsd's portlist takes a lock, and a library may lie on a hung mount.
-//! So the survey's child reads each part on a thread of its own, and the parent takes what comes in time.
+//! So the reader process reads each part on a thread of its own, and the parent takes what comes in time.
 
 mod capture;
 mod elf;
@@ -25,8 +25,8 @@ pub use root::{Root, Tree};
 use serde::{Deserialize, Serialize};
 pub use services::wishes;
 
-use super::survey::{self, DeviceFilter, process};
-use super::{hooks, kmsg, nfs, probe, seen, sysfs};
+use super::device_filter::DeviceFilter;
+use super::{devices, hooks, kmsg, nfs, probe, reader_process, seen, sysfs};
 use crate::model::setup::{Memory, Modules, PortDetail, Setup, Verbs, Wishes};
 use crate::model::{Event, Observation, Subject};
 
@@ -66,11 +66,11 @@ pub fn read(captured: Option<&Path>, filter: &DeviceFilter, deadline: Duration) 
     let mut observations = Vec::new();
     let (parts, failure) = thread::scope(|scope| {
         if setup.live {
-            scope.spawn(|| observations = survey::snapshot(filter, deadline));
+            scope.spawn(|| observations = devices::list(filter, deadline));
             scope.spawn(|| setup.library_devices = library_devices(deadline));
             scope.spawn(|| setup.hooks = hooks::preview());
         }
-        process::gather(&arguments, deadline)
+        reader_process::collect(&arguments, deadline)
     });
     let mut unfinished = BTreeSet::new();
     for part in parts {
@@ -107,8 +107,8 @@ fn library_devices(deadline: Duration) -> Option<Vec<String>> {
 
 /// The child's side of [`read`].
 pub fn serve(root: &Root, filter: &DeviceFilter) -> io::Result<()> {
-    process::become_child(drop)?;
-    let tell = |part: Part| process::tell(&part);
+    reader_process::init(drop)?;
+    let tell = |part: Part| reader_process::send(&part);
     let saw = |observation: Observation| tell(Part::Seen(Box::new(observation)));
     let mut folders = match sysfs::devices(root.path()) {
         Ok(folders) => Some(folders),
@@ -165,7 +165,7 @@ pub fn serve(root: &Root, filter: &DeviceFilter) -> io::Result<()> {
     if folders.is_some() && !root.is_live() {
         saw(seen(Subject::default(), Event::DeviceCensus));
     }
-    process::finish();
+    reader_process::finish();
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Root;
+use super::root::Root;
 
 /// A file hides those of its name in the folders after its own.
 pub const FOLDERS: [&str; 5] = [

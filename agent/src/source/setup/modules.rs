@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Root;
 use super::elf::{ModuleFile, SIZE_LIMIT, Symbols, Unreadable};
 use super::modprobe::{Blocks, normal};
+use super::root::Root;
 use crate::model::setup::{Fit, Loaded, Module, Modules};
 
 /// The modules whose symbols the others use.

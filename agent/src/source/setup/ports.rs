@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{fs, thread};
 
-use super::Root;
+use super::root::Root;
 use crate::model::setup::{Interface, PortDetail};
 use crate::model::{DeviceInfo, PortInfo};
 use crate::source::sysfs::{self, DeviceFolder, Pace, PortCounters};

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
-use std::net::{IpAddr, SocketAddr};
+
+use procfs_core::net::{TcpNetEntries, TcpState};
+use procfs_core::{ExplicitSystemInfo, FromBufReadSI};
 
 use crate::model::usage::{Program, Socket};
 use crate::source::process;
@@ -46,25 +48,18 @@ fn table(pid: u32) -> HashMap<u64, Socket> {
 }
 
 fn socket(line: &str) -> Option<(u64, Socket)> {
-    const LISTEN: &str = "0A";
-    let [_, local, peer, state, _, _, _, _, _, inode, ..] =
-        line.split_whitespace().collect::<Vec<_>>()[..]
-    else {
-        return None;
+    // Only the byte order is used.
+    let system = ExplicitSystemInfo {
+        boot_time_secs: 0,
+        ticks_per_second: 0,
+        page_size: 0,
+        is_little_endian: cfg!(target_endian = "little"),
     };
-    let peer = if state == LISTEN { None } else { Some(endpoint(peer)?.into()) };
-    Some((inode.parse().ok()?, Socket { local: endpoint(local)?.into(), peer }))
-}
-
-/// The address is printed as 32-bit words, each in the host's byte order.
-fn endpoint(text: &str) -> Option<SocketAddr> {
-    let (addr, port) = text.split_once(':')?;
-    let word = |at: usize| Some(u32::from_str_radix(addr.get(at..at + 8)?, 16).ok()?.to_ne_bytes());
-    let bytes = (0..addr.len()).step_by(8).map(word).collect::<Option<Vec<_>>>()?.concat();
-    let addr = <[u8; 4]>::try_from(&bytes[..])
-        .map(IpAddr::from)
-        .or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from));
-    Some(SocketAddr::new(addr.ok()?, u16::from_str_radix(port, 16).ok()?))
+    // The parser skips a heading and fails at any bad line, so each line is a table of its own.
+    let table = TcpNetEntries::from_buf_read(format!("\n{line}").as_bytes(), &system);
+    let entry = table.ok()?.0.pop()?;
+    let peer = (entry.state != TcpState::Listen).then(|| entry.remote_address.into());
+    Some((entry.inode, Socket { local: entry.local_address.into(), peer }))
 }
 
 #[cfg(all(test, target_endian = "little"))]
@@ -73,12 +68,12 @@ mod tests {
 
     #[test]
     fn addresses_of_both_families_are_decoded() {
-        let decoded = |text| endpoint(text).map(|endpoint| endpoint.to_string());
-        assert_eq!(decoded("020200C0:0801").as_deref(), Some("192.0.2.2:2049"));
-        assert_eq!(
-            decoded("B80D0120000000000000000002000000:0016").as_deref(),
-            Some("[2001:db8::2]:22")
-        );
-        assert_eq!(decoded("0200C0:0801"), None);
+        let local = |addr: &str| {
+            let (_, socket) = socket(&format!("0: {addr} 00000000:0000 0A 0:0 0:0 0 0 0 77"))?;
+            Some(socket.local.to_string())
+        };
+        assert_eq!(local("020200C0:0801").unwrap(), "192.0.2.2:2049");
+        assert_eq!(local("B80D0120000000000000000002000000:0016").unwrap(), "[2001:db8::2]:22");
+        assert_eq!(local("0200C0:0801"), None);
     }
 }

@@ -1,11 +1,12 @@
 //! The folder that holds `sys/`, `proc/` and the rest: `/`, or a captured copy.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, Permissions};
 use std::io::Read;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use tempfile::TempDir;
 
 use crate::source::recording::bundle;
 use crate::source::sysfs;
@@ -83,25 +84,23 @@ impl Root {
 /// A captured tree that a user named: a folder, or a bundle, which is unpacked for as long as this lives.
 pub struct Tree {
     pub root: PathBuf,
-    scratch: Option<PathBuf>,
+    _scratch: Option<TempDir>,
 }
 
 impl Tree {
     pub fn open(given: &Path) -> anyhow::Result<Self> {
         let root =
             given.canonicalize().with_context(|| format!("cannot open {}", given.display()))?;
-        let mut tree = Self { root, scratch: None };
+        let mut tree = Self { root, _scratch: None };
         if !tree.root.is_dir() {
-            let scratch = std::path::absolute(std::env::temp_dir())?
-                .join(format!("rdmatrace-{:016x}", fastrand::u64(..)));
-            DirBuilder::new()
-                .mode(0o700)
-                .create(&scratch)
-                .with_context(|| format!("cannot create {}", scratch.display()))?;
-            tree.scratch = Some(scratch.clone());
-            bundle::unpack(&tree.root, &scratch)
+            let scratch = tempfile::Builder::new()
+                .prefix("rdmatrace-")
+                .permissions(Permissions::from_mode(0o700))
+                .tempdir()
+                .context("cannot create a temporary folder")?;
+            bundle::unpack(&tree.root, scratch.path())
                 .context("--root takes a folder or a bundle; unpack any other archive first")?;
-            tree.root = scratch;
+            tree = Self { root: scratch.path().to_owned(), _scratch: Some(scratch) };
         }
         let is_root = |folder: &Path| folder.join("sys/class").is_dir();
         if !is_root(&tree.root) {
@@ -117,11 +116,5 @@ impl Tree {
             }
         }
         Ok(tree)
-    }
-}
-
-impl Drop for Tree {
-    fn drop(&mut self) {
-        let _ = self.scratch.as_ref().map(fs::remove_dir_all);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 
-use super::Root;
+use super::root::Root;
 use crate::model::setup::Wishes;
 use crate::model::{Event, LogLine, Moment, Observation};
 use crate::source::logs::kernel::Faults;

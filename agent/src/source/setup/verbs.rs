@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Root;
+use super::root::Root;
 use crate::model::setup::{Access, Library, Node, Verbs};
 use crate::source::nldev;
 

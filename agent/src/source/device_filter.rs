@@ -1,12 +1,9 @@
 //! Which devices may be read.
 
-#[derive(clap::Args, Clone, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct DeviceFilter {
-    /// Read only this device; repeat it, or separate names with commas
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    /// The only devices to read. Empty means all.
     pub device: Vec<String>,
-    /// Never read this device; repeat it, or separate names with commas
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub exclude_device: Vec<String>,
 }
 

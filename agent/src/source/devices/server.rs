@@ -9,8 +9,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::context::{Context, Survey, say};
-use super::{DeviceFilter, loss, poller, process, querier};
+use super::{loss, poller, querier};
 use crate::model::{Coverage, Event, Request, Subject, spoken};
+use crate::source::device_filter::DeviceFilter;
+use crate::source::reader_process;
 use crate::source::sysfs::{self, DeviceFolder};
 
 pub const STUCK_AFTER: Duration = Duration::from_secs(3);
@@ -21,7 +23,7 @@ const EAGER_ROUND: Duration = Duration::from_millis(10);
 /// ends, giving up on a read that takes that long.
 pub fn serve(root: &Path, filter: &DeviceFilter, once: Option<Duration>) -> io::Result<()> {
     let (sender, requests) = mpsc::sync_channel(64);
-    process::become_child(move |line| {
+    reader_process::init(move |line| {
         if let Ok(request) = serde_json::from_str::<Request>(&line) {
             let _ = sender.try_send(request).map_err(|_| say(Subject::default(), loss(1)));
         }
@@ -39,7 +41,7 @@ pub fn serve(root: &Path, filter: &DeviceFilter, once: Option<Duration>) -> io::
         }
         if counted && once.is_some() && fleet.all(|context| &context.listed) {
             fleet.workers.iter().for_each(|worker| fleet.check(worker));
-            process::finish();
+            reader_process::finish();
             return Ok(());
         }
         let end =

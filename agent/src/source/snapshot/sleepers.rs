@@ -7,7 +7,7 @@ use crate::source::nfs::blocked::{self, BlockedTask};
 use crate::source::process;
 
 /// The tasks that were asleep at the first look, and how often each had been switched out by then.
-pub struct Suspects(HashMap<u32, (BlockedTask, String)>);
+pub struct SleepingTasks(HashMap<u32, (BlockedTask, String)>);
 
 fn switches(thread: u32) -> Option<String> {
     let status = process::read(format!("/proc/{thread}/status"))?;
@@ -18,12 +18,12 @@ fn switches(thread: u32) -> Option<String> {
 fn waiting_for_fuse() -> impl Iterator<Item = BlockedTask> {
     process::threads().filter_map(|(_, thread)| {
         let waits_in = process::waits_in(thread)?;
-        let is_owed = waits_in.starts_with("request_wait_answer");
-        is_owed.then(|| BlockedTask { thread, owner: process::of_thread(thread), waits_in })
+        let awaits_answer = waits_in.starts_with("request_wait_answer");
+        awaits_answer.then(|| BlockedTask { thread, owner: process::of_thread(thread), waits_in })
     })
 }
 
-impl Suspects {
+impl SleepingTasks {
     pub fn find(has_fuse: bool) -> Self {
         let tasks =
             blocked::all().into_iter().chain(has_fuse.then(waiting_for_fuse).into_iter().flatten());

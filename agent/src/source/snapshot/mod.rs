@@ -1,5 +1,5 @@
-//! A look at a host on which no agent need ever have run. It touches no mount, sends no packet, and
-//! ends in time whatever hangs: each part is read on a thread that is not waited for.
+//! A snapshot of the host for `postmortem`, which needs no running agent. It touches no mount, sends
+//! no packet, and ends in time whatever hangs: each part is read on a background thread.
 
 mod mounts;
 mod sleepers;
@@ -7,68 +7,42 @@ mod sleepers;
 use std::collections::{BTreeSet, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::path::Path;
-use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use self::sleepers::Suspects;
+use self::sleepers::SleepingTasks;
+use super::background::Task;
+use super::deadline::Deadline;
+use super::device_filter::DeviceFilter;
 use super::nfs::mounts::NetworkMount;
 use super::nfs::{Queues, tasks};
-use super::survey::{self, DeviceFilter};
-use super::{clock, host, kmsg, nvme, process, seen};
+use super::{clock, devices, failure_of, host, kmsg, nvme, process, seen};
 use crate::model::recording::{Nfsd, Scene};
-use crate::model::{Coverage, CoverageReport, Event, Observation, Owner, Subject};
+use crate::model::{Event, Owner, Subject};
 
 /// A request that has waited this long is stalled. It is watched a little longer.
 const STALL: Duration = Duration::from_millis(2500);
 const READINGS: u32 = 4;
 const INTERVAL: Duration = Duration::from_millis(700);
 
-/// Work on a thread of its own.
-pub struct Errand<T>(mpsc::Receiver<T>);
-
-impl<T: Send + 'static> Errand<T> {
-    pub fn start(work: impl FnOnce() -> T + Send + 'static) -> Self {
-        let (sender, receiver) = mpsc::channel();
-        // A thread that cannot start is one that gives no result.
-        let _ = thread::Builder::new().spawn(move || sender.send(work()).is_ok());
-        Self(receiver)
-    }
-
-    pub fn result(self, deadline: Option<Instant>) -> Option<T> {
-        match deadline {
-            Some(deadline) => {
-                self.0.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
-            }
-            None => self.0.recv().ok(),
-        }
-    }
-}
-
 /// The name in coverage of the mounts, requests and tasks as a whole.
 const NAME: &str = "mounts";
 
-fn unseen(name: &str, reason: impl ToString) -> Observation {
-    let report = CoverageReport::of(name, Coverage::Failed, Some(reason.to_string()));
-    seen(Subject::default(), Event::AgentCoverage(report))
-}
-
-/// Whatever has not answered within `timeout` is reported as unseen.
-pub fn look(timeout: Duration) -> Scene {
-    let deadline = Some(Instant::now() + timeout);
+/// Whatever has not answered within `timeout` is reported in coverage.
+pub fn take(timeout: Duration) -> Scene {
+    let deadline = Deadline::after(timeout);
     let mut observations = vec![seen(Subject::default(), Event::AgentStart(host::start(STALL)))];
-    let (watched, log) = (Errand::start(watch), Errand::start(kmsg::so_far));
-    observations.extend(survey::snapshot(&DeviceFilter::default(), timeout * 8 / 9));
+    let (watched, log) = (Task::start(observe_mounts), Task::start(kmsg::so_far));
+    observations.extend(devices::list(&DeviceFilter::default(), timeout * 8 / 9));
     let mut scene = watched.result(deadline).unwrap_or_else(|| {
-        observations.push(unseen(NAME, "reading /proc took longer than --timeout"));
+        observations.push(failure_of(NAME, "reading /proc took longer than --timeout"));
         Scene::default()
     });
     match log.result(deadline) {
         Some(Ok(log)) => scene.log = log,
-        Some(Err(error)) => observations.push(unseen("kmsg", error)),
-        None => {
-            observations.push(unseen("kmsg", "reading the kernel's log took longer than --timeout"))
-        }
+        Some(Err(error)) => observations.push(failure_of("kmsg", error)),
+        None => observations
+            .push(failure_of("kmsg", "reading the kernel's log took longer than --timeout")),
     }
     observations.append(&mut scene.observations);
     observations[1..].sort_by_key(|observation| observation.at.mono);
@@ -77,7 +51,8 @@ pub fn look(timeout: Duration) -> Scene {
     scene
 }
 
-fn watch() -> Scene {
+/// Reads the mounts, then follows their requests and blocked tasks for a few seconds.
+fn observe_mounts() -> Scene {
     let mounts = mounts::everywhere();
     let observations = mounts.iter().map(NetworkMount::added).chain(nvme::controllers()).collect();
     let mut scene = Scene { observations, nfsd: nfsd(), ..Scene::default() };
@@ -102,7 +77,7 @@ fn watch() -> Scene {
     }
     let (began, mut queues) = (Instant::now(), Queues::default());
     scene.observations.extend(queues.poll(&polled, clock::now()));
-    let suspects = Suspects::find(mounts.iter().any(mounts::is_fuse));
+    let sleeping = SleepingTasks::find(mounts.iter().any(mounts::is_fuse));
     for reading in 1..=READINGS {
         thread::sleep((INTERVAL * reading).saturating_sub(began.elapsed()));
         scene.observations.extend(queues.poll(&polled, clock::now()));
@@ -124,7 +99,7 @@ fn watch() -> Scene {
         scene.observations.iter().filter_map(|seen| seen.subject.addr()).collect();
     Scene {
         mounts: mounts::describe(&mounts),
-        sleepers: suspects.still_asleep(),
+        sleepers: sleeping.still_asleep(),
         silent_neighbours: silent_neighbours(&process::read("/proc/net/arp").unwrap_or_default()),
         routes: servers
             .into_iter()
@@ -136,7 +111,7 @@ fn watch() -> Scene {
 }
 
 /// A command line can be stuck behind a page fault, so this has a thread too.
-fn find_daemons(scene: &mut Scene, deadline: Option<Instant>) {
+fn find_daemons(scene: &mut Scene, deadline: Deadline) {
     let served: Vec<_> =
         scene.mounts.iter_mut().filter(|mount| mount.info.fs_type.starts_with("fuse")).collect();
     if served.is_empty() {
@@ -147,7 +122,7 @@ fn find_daemons(scene: &mut Scene, deadline: Option<Instant>) {
         scene.observations.iter().filter(|seen| matches!(seen.event, Event::CmListed(_)));
     let candidates: BTreeSet<Owner> =
         connected.filter_map(|seen| seen.subject.owner.clone()).collect();
-    let found = Errand::start(move || mounts::daemons(candidates.into_iter().collect(), &paths));
+    let found = Task::start(move || mounts::daemons(candidates.into_iter().collect(), &paths));
     for (mount, daemons) in served.into_iter().zip(found.result(deadline).unwrap_or_default()) {
         mount.daemons = daemons;
     }

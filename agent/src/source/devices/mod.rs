@@ -5,12 +5,10 @@
 //! writes [`Observation`]s, both as JSON lines. This file is the parent's side.
 
 mod budget;
-mod child;
 mod context;
-mod filter;
 mod poller;
-pub mod process;
 mod querier;
+mod server;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -19,14 +17,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use child::serve;
-pub use filter::DeviceFilter;
-use process::Reader;
+pub use server::serve;
 
-use super::{Closed, Feed, seen};
-use crate::model::{
-    Coverage, CoverageReport, Event, Loss, Observation, Request, Subject, millis, spoken,
-};
+use super::device_filter::DeviceFilter;
+use super::reader_process::{self, ReaderProcess};
+use super::{Closed, Feed, failure_of, seen};
+use crate::model::{Coverage, Event, Loss, Observation, Request, Subject, millis, spoken};
 
 /// The name under which the child itself appears in coverage.
 const NAME: &str = "survey";
@@ -36,7 +32,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const QPS_PER_LINE: usize = 256;
 
 /// A running survey. Dropping it ends the child.
-pub struct Surveyor {
+pub struct DeviceMonitor {
     inlet: Arc<Mutex<Inlet>>,
     feed: Feed,
 }
@@ -47,10 +43,10 @@ struct Inlet {
     lost: u64,
 }
 
-impl Surveyor {
+impl DeviceMonitor {
     pub fn start(filter: &DeviceFilter, feed: &Feed) -> io::Result<Self> {
         let arguments = filter.arguments();
-        let (pipe, reader) = Reader::start(&arguments)?;
+        let (pipe, reader) = ReaderProcess::start(&arguments)?;
         let inlet = Arc::new(Mutex::new(Inlet { pipe, lost: 0 }));
         let shared = Arc::downgrade(&inlet);
         feed.spawn(NAME, move |feed| supervise(reader, &arguments, &shared, feed));
@@ -75,9 +71,7 @@ impl Surveyor {
             inlet.lost +=
                 u64::from(written.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock));
         }
-        if inlet.lost > 0
-            && self.feed.0.try_send(seen(Subject::default(), loss(inlet.lost))).is_ok()
-        {
+        if inlet.lost > 0 && self.feed.try_send(seen(Subject::default(), loss(inlet.lost))) {
             inlet.lost = 0;
         }
     }
@@ -85,7 +79,7 @@ impl Surveyor {
 
 /// Relays what the child sees, and starts another when it dies.
 fn supervise(
-    mut reader: Reader,
+    mut reader: ReaderProcess,
     arguments: &[String],
     inlet: &Weak<Mutex<Inlet>>,
     feed: &Feed,
@@ -99,7 +93,7 @@ fn supervise(
                 .into_iter()
                 .try_for_each(|observation| feed.send(observation))?;
         }
-        let mut fate = format!("the process that reads devices ended ({})", reader.fate());
+        let mut fate = format!("the process that reads devices ended ({})", reader.stop());
         if started.elapsed() > LONGEST_PAUSE {
             pause = FIRST_PAUSE;
         }
@@ -113,7 +107,7 @@ fn supervise(
             thread::sleep(pause);
             pause = LONGEST_PAUSE.min(pause * 2);
             let inlet = inlet.upgrade().ok_or(Closed)?;
-            match Reader::start(arguments) {
+            match ReaderProcess::start(arguments) {
                 Ok((pipe, reader)) => {
                     lock(&inlet).pipe = pipe;
                     break reader;
@@ -169,17 +163,12 @@ impl Roll {
 }
 
 /// Lists everything once, at full speed. What the deadline cuts off is reported as coverage.
-pub fn snapshot(filter: &DeviceFilter, deadline: Duration) -> Vec<Observation> {
+pub fn list(filter: &DeviceFilter, deadline: Duration) -> Vec<Observation> {
     let mut arguments = filter.arguments();
     // In time to name a device that is stuck.
-    arguments.push(format!("--once={}ms", millis(child::STUCK_AFTER.min(deadline * 3 / 4))));
-    let (mut observations, failure) = process::gather(&arguments, deadline);
-    observations.extend(failure.map(|reason| {
-        seen(
-            Subject::default(),
-            Event::AgentCoverage(CoverageReport::of(NAME, Coverage::Failed, Some(reason))),
-        )
-    }));
+    arguments.push(format!("--once={}ms", millis(server::STUCK_AFTER.min(deadline * 3 / 4))));
+    let (mut observations, failure) = reader_process::collect(&arguments, deadline);
+    observations.extend(failure.map(|reason| failure_of(NAME, reason)));
     observations
 }
 

@@ -9,11 +9,11 @@ use rustix::process::Pid;
 use rustix::thread::gettid;
 
 use super::budget::Budget;
+use super::lock;
 use super::querier::Queue;
-use super::{lock, process};
 use crate::model::{Coverage, CoverageReport, Event, Subject};
 use crate::source::sysfs::DeviceFolder;
-use crate::source::{Closed, seen};
+use crate::source::{Closed, coverage_of, reader_process, seen};
 
 /// What all devices share.
 pub struct Survey {
@@ -43,13 +43,13 @@ impl Survey {
     pub fn recover(&self, name: &str, coverage: Coverage) {
         let mut reported = lock(&self.reported);
         if reported.remove(name).is_some() {
-            say(Subject::default(), Event::AgentCoverage(CoverageReport::of(name, coverage, None)));
+            reader_process::send(&coverage_of(name, coverage, None));
         }
     }
 }
 
 pub fn say(subject: Subject, event: Event) {
-    process::tell(&seen(subject, event));
+    reader_process::send(&seen(subject, event));
 }
 
 pub struct Context {
