@@ -6,6 +6,7 @@
 pub(crate) mod background;
 pub(crate) mod child;
 pub mod clock;
+pub(crate) mod compression;
 pub(crate) mod deadline;
 pub(crate) mod device_filter;
 pub(crate) mod devices;

@@ -2,12 +2,13 @@
 //! is trusted: not its paths, its links or its sizes.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use flate2::bufread::MultiGzDecoder;
 use tar::{Archive, EntryType};
+
+use crate::source::compression::decompressed;
 
 /// The most that an archive may hold, unpacked.
 pub const SIZE_LIMIT: u64 = 2 << 30;
@@ -17,23 +18,12 @@ const DEPTH_LIMIT: usize = 40;
 /// The folders of a host's root. Any other first folder only wraps the archive's content.
 const ROOT_FOLDERS: [&str; 9] = ["sys", "proc", "etc", "dev", "usr", "lib", "lib64", "run", "var"];
 
-pub(super) fn is_gzip(start: &[u8]) -> bool {
-    start.starts_with(&[0x1f, 0x8b])
-}
-
 pub(super) fn is_tar(start: &[u8]) -> bool {
     start.get(257..262) == Some(b"ustar")
 }
 
-fn decompressed<'a>(mut input: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    Ok(match is_gzip(input.fill_buf()?) {
-        true => Box::new(MultiGzDecoder::new(input)),
-        false => Box::new(input),
-    })
-}
-
 /// Whether the input is a tar archive, compressed or not.
-pub(super) fn is_archive(input: impl BufRead) -> bool {
+pub(super) fn is_archive(input: impl Read) -> bool {
     let mut start = [0; 512];
     decompressed(input).and_then(|mut input| input.read_exact(&mut start)).is_ok() && is_tar(&start)
 }
@@ -46,7 +36,7 @@ pub(super) enum Member<'a> {
 
 /// Visits the files, folders and symbolic links, by their paths below the wrapping folder.
 pub(super) fn walk(
-    input: impl BufRead,
+    input: impl Read,
     mut visit: impl FnMut(PathBuf, Member) -> io::Result<()>,
 ) -> anyhow::Result<()> {
     let mut archive = Archive::new(decompressed(input)?.take(SIZE_LIMIT * 2));
@@ -88,8 +78,9 @@ fn below_wrapper(path: &Path) -> anyhow::Result<Option<PathBuf>> {
 
 /// Unpacks a bundle into an empty folder, which then holds the captured `sys/`, `proc/` and so on.
 pub fn unpack(path: &Path, into: &Path) -> anyhow::Result<()> {
-    let open = || File::open(path).map(BufReader::new);
+    let open = || File::open(path);
     let unpack = || {
+        decompressed(open()?)?;
         ensure!(is_archive(open()?), "it is not a tar archive");
         let mut links = Vec::new();
         walk(open()?, |name, member| {
@@ -116,7 +107,7 @@ pub fn unpack(path: &Path, into: &Path) -> anyhow::Result<()> {
     unpack().with_context(|| format!("cannot unpack {}", path.display()))
 }
 
-/// The link's target as a climb to the root and a descent from it, which no chain of links can escape.
+/// The link's target as a path up to the root and then down, so that no chain of links leads outside.
 fn confined(link: &Path, target: &Path) -> Option<PathBuf> {
     let folder = link.parent()?;
     let mut resolved = folder.to_owned();

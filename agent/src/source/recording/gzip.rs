@@ -1,5 +1,5 @@
-//! Text from gzip members, each given only once its checksum has held. Damage costs the member
-//! that it is in, and reading goes on at the next.
+//! Text from gzip members, each given only after its checksum has passed. A damaged member is left
+//! out, and reading goes on at the next.
 
 use std::io::{self, BufRead, ErrorKind, Read};
 
@@ -12,7 +12,7 @@ const MAGIC: [u8; 3] = [0x1f, 0x8b, 8];
 pub enum Piece {
     Text,
     /// The input ends inside a member.
-    Torn,
+    Truncated,
     Damaged,
     End,
 }
@@ -29,7 +29,7 @@ impl<R: BufRead> Members<R> {
         Self { decoder: Some(GzDecoder::new(input)), ended: None }
     }
 
-    /// Appends the next piece of text, or tells what came in its place.
+    /// Appends the next piece of text, or says why there is none.
     pub fn read(&mut self, text: &mut Vec<u8>) -> io::Result<Piece> {
         if let Some(ended) = self.ended.take() {
             let Some(mut input) = self.decoder.take().map(GzDecoder::into_inner) else {
@@ -49,15 +49,15 @@ impl<R: BufRead> Members<R> {
             Ok(length) => (length < HOLD_BYTES as usize).then_some(Piece::Text),
             Err(error) if error.raw_os_error().is_some() => return Err(error),
             Err(error) => {
-                let is_torn = error.kind() == ErrorKind::UnexpectedEof;
-                // What gzip(1) wrote is one member, so a cut would otherwise cost all of it.
+                let is_truncated = error.kind() == ErrorKind::UnexpectedEof;
+                // What gzip(1) wrote is one member, so a truncated file would otherwise lose everything.
                 let is_foreign = decoder
                     .header()
                     .is_some_and(|header| (header.mtime(), header.operating_system()) != (0, 255));
-                if !(is_torn && is_foreign) {
+                if !(is_truncated && is_foreign) {
                     text.truncate(before);
                 }
-                Some(if is_torn { Piece::Torn } else { Piece::Damaged })
+                Some(if is_truncated { Piece::Truncated } else { Piece::Damaged })
             }
         };
         Ok(Piece::Text)

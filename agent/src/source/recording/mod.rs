@@ -1,47 +1,35 @@
 //! Recordings, saved streams and bundles, as lines: a track for each run of an agent.
 
 pub mod bundle;
+mod content;
 mod gzip;
+mod memory;
 mod parse;
 mod reader;
 
-use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, bail, ensure};
 
 use self::bundle::Member;
-use self::reader::Reader;
-use crate::model::recording::{Recorded, Track, segment_number};
+use self::content::{Content, Spool};
+use self::memory::MemoryLimit;
+use self::reader::{Reader, is_segment};
+use super::compression::Compression;
+use crate::model::recording::{Recorded, Track};
 use crate::model::{Event, Origin, Time};
 
 /// How far below a folder recordings are looked for.
 const FOLDER_DEPTH: usize = 4;
-const BUFFER_BYTES: usize = 64 * 1024;
-
-#[derive(Clone)]
-enum Content {
-    File(PathBuf),
-    Memory(Arc<[u8]>),
-}
-
-impl Content {
-    fn open(&self) -> io::Result<Box<dyn BufRead>> {
-        Ok(match self {
-            Self::File(path) => Box::new(BufReader::with_capacity(BUFFER_BYTES, File::open(path)?)),
-            Self::Memory(bytes) => {
-                Box::new(BufReader::with_capacity(BUFFER_BYTES, Cursor::new(bytes.clone())))
-            }
-        })
-    }
-}
+const ARCHIVE_ENDINGS: [&str; 7] =
+    [".tar", ".tar.gz", ".tgz", ".tar.xz", ".txz", ".tar.zst", ".tzst"];
 
 /// A file, and what its first line says of it.
-struct Part {
+struct InputFile {
     name: String,
     content: Content,
     origin: Arc<Origin>,
@@ -50,123 +38,141 @@ struct Part {
     is_recording: bool,
 }
 
-fn is_segment(name: &str) -> bool {
-    name.rsplit('/').next().and_then(segment_number).is_some()
-}
-
-fn read(name: &str, content: &Content) -> io::Result<Reader> {
-    let open = if is_segment(name) { Reader::of_segment } else { Reader::new };
-    open(name, content.open()?)
-}
-
 /// What is read from a folder or an archive. A report is JSON too, but no stream.
 fn may_hold_lines(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    name != "postmortem.json" && [".json", ".ndjson"].iter().any(|part| name.contains(part))
+    name != "postmortem.json" && [".json", ".ndjson"].iter().any(|end| name.contains(end))
 }
 
 #[derive(Default)]
 pub struct Inputs {
     /// The files of each run, in order.
-    runs: Vec<Vec<Part>>,
+    runs: Vec<Vec<InputFile>>,
     /// A pipe that is the only input, which is read once and as it comes.
-    pipe: RefCell<Option<Reader>>,
-    flaws: RefCell<Vec<String>>,
+    pipe: Mutex<Option<Reader>>,
+    flaws: Mutex<Vec<String>>,
+    spool: Spool,
+    memory: Arc<MemoryLimit>,
 }
 
 impl Inputs {
     /// Finds what files, folders and bundles hold. `-` is standard input.
     pub fn open(paths: &[PathBuf]) -> anyhow::Result<Self> {
-        let mut inputs = Self::default();
-        let mut parts = Vec::new();
+        Self::open_within(paths, None)
+    }
+
+    /// As `open`, but reading fails before the process grows past `memory` bytes.
+    pub(crate) fn open_within(paths: &[PathBuf], memory: Option<u64>) -> anyhow::Result<Self> {
+        let mut inputs = Self { memory: Arc::new(MemoryLimit::new(memory)), ..Self::default() };
+        let mut files = Vec::new();
         for path in paths {
             inputs
-                .find(path, paths.len() == 1, &mut parts)
+                .find(path, paths.len() == 1, &mut files)
                 .with_context(|| format!("cannot read {}", path.display()))?;
         }
-        inputs.sort(parts);
+        inputs.sort(files);
         Ok(inputs)
     }
 
-    fn find(&mut self, path: &Path, is_alone: bool, parts: &mut Vec<Part>) -> anyhow::Result<()> {
+    fn find(
+        &mut self,
+        path: &Path,
+        is_alone: bool,
+        files: &mut Vec<InputFile>,
+    ) -> anyhow::Result<()> {
         let name = path.display().to_string();
-        let (name, pipe): (_, Box<dyn Read>) = match name.as_str() {
+        let (name, pipe): (_, Box<dyn Read + Send>) = match name.as_str() {
             "-" => ("standard input".to_owned(), Box::new(io::stdin())),
-            _ if path.is_dir() => return self.find_in_folder(path, FOLDER_DEPTH, parts),
-            _ if path.is_file() => return self.add(name, Content::File(path.to_owned()), parts),
+            _ if path.is_dir() => return self.find_in_folder(path, FOLDER_DEPTH, files),
+            _ if path.is_file() => return self.add(name, Content::File(path.to_owned()), files),
             _ => (name, Box::new(File::open(path)?)),
         };
-        let mut pipe = BufReader::with_capacity(BUFFER_BYTES, pipe);
+        let mut pipe = BufReader::new(pipe);
         let start = pipe.fill_buf()?;
-        if is_alone && !bundle::is_gzip(start) && !bundle::is_tar(start) {
-            self.pipe = Some(Reader::new(&name, Box::new(pipe))?).into();
+        if is_alone && Compression::of(start)? == Compression::None && !bundle::is_tar(start) {
+            self.pipe = Some(Reader::new(&name, Box::new(pipe), &self.memory)?).into();
             return Ok(());
         }
-        let mut bytes = Vec::new();
-        let length = pipe.take(bundle::SIZE_LIMIT).read_to_end(&mut bytes)? as u64;
+        let copied = self.spool.copy(pipe.take(bundle::SIZE_LIMIT))?;
+        let length = copied.range.end - copied.range.start;
         ensure!(length < bundle::SIZE_LIMIT, "it is over 2 GiB; save it to a file first");
-        self.add(name, Content::Memory(bytes.into()), parts)
+        self.add(name, Content::Copy(copied), files)
     }
 
     fn find_in_folder(
         &self,
         path: &Path,
         depth: usize,
-        parts: &mut Vec<Part>,
+        files: &mut Vec<InputFile>,
     ) -> anyhow::Result<()> {
         let mut entries: Vec<_> = fs::read_dir(path)?.flatten().map(|entry| entry.path()).collect();
         entries.sort();
         for entry in entries {
             let is_bundle =
-                [".tar", ".tar.gz", ".tgz"].map(|end| entry.to_string_lossy().ends_with(end));
+                ARCHIVE_ENDINGS.iter().any(|end| entry.to_string_lossy().ends_with(end));
             let found = if entry.is_dir() && !entry.is_symlink() && depth > 0 {
-                self.find_in_folder(&entry, depth - 1, parts)
-            } else if entry.is_file() && (may_hold_lines(&entry) || is_bundle.contains(&true)) {
-                self.add(entry.display().to_string(), Content::File(entry.clone()), parts)
+                self.find_in_folder(&entry, depth - 1, files)
+            } else if entry.is_file() && (may_hold_lines(&entry) || is_bundle) {
+                self.add(entry.display().to_string(), Content::File(entry.clone()), files)
             } else {
                 Ok(())
             };
-            match found {
-                Err(error) if error.is::<io::Error>() => {
-                    self.note(format!("{}: {error}", entry.display()))
-                }
-                other => other?,
-            }
+            self.skip_if_unreadable(&entry.display().to_string(), found)?;
         }
         Ok(())
     }
 
-    fn add(&self, name: String, content: Content, parts: &mut Vec<Part>) -> anyhow::Result<()> {
+    /// One unreadable file in a folder or an archive must not hide the others.
+    fn skip_if_unreadable(&self, name: &str, result: anyhow::Result<()>) -> anyhow::Result<()> {
+        result
+            .or_else(|error| error.downcast().map(|e: io::Error| self.note(format!("{name}: {e}"))))
+    }
+
+    fn add(
+        &self,
+        name: String,
+        content: Content,
+        files: &mut Vec<InputFile>,
+    ) -> anyhow::Result<()> {
         if !bundle::is_archive(content.open()?) {
-            return self.add_lines(name, content, parts);
+            return self.add_lines(name, content, files);
         }
-        let mut members = Vec::new();
+        let mut added = Ok(());
         let walked = bundle::walk(content.open()?, |path, member| {
-            if let (Member::File(file), true) = (member, may_hold_lines(&path)) {
-                let mut bytes = Vec::new();
-                file.read_to_end(&mut bytes)?;
-                members.push((format!("{name}/{}", path.display()), Content::Memory(bytes.into())));
+            if let (Member::File(file), true, Ok(())) = (member, may_hold_lines(&path), &added) {
+                let name = format!("{name}/{}", path.display());
+                let found =
+                    self.add_lines(name.clone(), Content::Copy(self.spool.copy(file)?), files);
+                added = self.skip_if_unreadable(&name, found);
             }
             Ok(())
         });
         if let Err(error) = walked {
             self.note(format!("{name}: read only in part: {error:#}"));
         }
-        members.into_iter().try_for_each(|(name, content)| self.add_lines(name, content, parts))
+        added
     }
 
     fn add_lines(
         &self,
         name: String,
         content: Content,
-        parts: &mut Vec<Part>,
+        files: &mut Vec<InputFile>,
     ) -> anyhow::Result<()> {
-        let mut reader = read(&name, &content)?;
+        let mut reader = Reader::new(&name, content.open()?, &self.memory)?;
+        self.memory.check(name.len())?;
         while let Some(Recorded { origin, seq, entry }) = reader.line()? {
             let Some(entry) = entry else { continue };
             let is_recording =
                 is_segment(&name) || matches!(entry.event, Event::RecordingSegment(_));
-            parts.push(Part { name, content, origin, seq, began: entry.at.time, is_recording });
+            files.push(InputFile {
+                name,
+                content,
+                origin,
+                seq,
+                began: entry.at.time,
+                is_recording,
+            });
             return Ok(());
         }
         let flaw = reader.flaws().next();
@@ -176,32 +182,32 @@ impl Inputs {
         Ok(())
     }
 
-    fn sort(&mut self, parts: Vec<Part>) {
+    fn sort(&mut self, files: Vec<InputFile>) {
         let recorded: HashSet<_> =
-            parts.iter().filter(|part| part.is_recording).map(|part| part.origin.clone()).collect();
+            files.iter().filter(|file| file.is_recording).map(|file| file.origin.clone()).collect();
         let mut places = HashMap::new();
-        for part in parts {
-            if !part.is_recording && recorded.contains(&part.origin) {
+        for file in files {
+            if !file.is_recording && recorded.contains(&file.origin) {
                 self.note(format!(
                     "{}: left out, since the same run's recording is given",
-                    part.name
+                    file.name
                 ));
                 continue;
             }
-            let place = *places.entry(part.origin.clone()).or_insert(self.runs.len());
+            let place = *places.entry(file.origin.clone()).or_insert(self.runs.len());
             self.runs.resize_with(self.runs.len().max(place + 1), Vec::new);
-            self.runs[place].push(part);
+            self.runs[place].push(file);
         }
-        self.runs.iter_mut().for_each(|run| run.sort_by_key(|part| part.seq));
+        self.runs.iter_mut().for_each(|run| run.sort_by_key(|file| file.seq));
     }
 
     fn note(&self, flaw: String) {
-        self.flaws.borrow_mut().push(flaw);
+        lock(&self.flaws).push(flaw);
     }
 
     /// What could not be read, since the last call.
     pub fn take_flaws(&self) -> Vec<String> {
-        self.flaws.take()
+        std::mem::take(&mut lock(&self.flaws))
     }
 
     /// Fails, saying why, if nothing was found.
@@ -214,26 +220,26 @@ impl Inputs {
 
     /// Whether lines are read as they come.
     pub fn is_live(&self) -> bool {
-        self.pipe.borrow().is_some()
+        lock(&self.pipe).is_some()
     }
 
     pub fn has_several_hosts(&self) -> bool {
-        let mut hosts = self.runs.iter().flatten().map(|part| &part.origin.host);
+        let mut hosts = self.runs.iter().flatten().map(|file| &file.origin.host);
         hosts.next().is_some_and(|first| hosts.any(|host| host != first))
     }
 
     /// When the newest file begins.
     pub fn newest(&self) -> Option<Time> {
-        self.runs.iter().flatten().map(|part| part.began).max()
+        self.runs.iter().flatten().map(|file| file.began).max()
     }
 
     /// Keeps the newest files that begin by `until` and fit in `bytes`, but none that ended before
     /// `since`. Says whether the size left any out.
     pub fn narrow(&mut self, since: Option<Time>, until: Option<Time>, bytes: u64) -> bool {
         for run in &mut self.runs {
-            run.retain(|part| until.is_none_or(|until| part.began <= until));
-            let begun = run.iter().rposition(|part| since.is_some_and(|since| part.began < since));
-            // One more, in which an incident that was open by then may have begun.
+            run.retain(|file| until.is_none_or(|until| file.began <= until));
+            let begun = run.iter().rposition(|file| since.is_some_and(|since| file.began < since));
+            // One more, for recordings whose segments do not begin with the open incidents.
             run.drain(..begun.unwrap_or(0).saturating_sub(1));
         }
         let mut sizes: Vec<(Time, u64)> =
@@ -244,28 +250,28 @@ impl Inputs {
             total += size;
             (index > 0 && total > bytes && began < sizes[0].0).then_some(began)
         });
-        self.runs.iter_mut().for_each(|run| run.retain(|part| Some(part.began) > too_old));
+        self.runs.iter_mut().for_each(|run| run.retain(|file| Some(file.began) > too_old));
         self.runs.retain(|run| !run.is_empty());
         too_old.is_some()
     }
 
     /// The files on disk: when each begins, its path and its size.
     pub fn files(&self) -> impl Iterator<Item = (Time, &Path, u64)> {
-        self.runs.iter().flatten().filter_map(|part| match &part.content {
-            Content::File(path) => Some((part.began, &**path, fs::metadata(path).ok()?.len())),
-            Content::Memory(_) => None,
+        self.runs.iter().flatten().filter_map(|file| match &file.content {
+            Content::File(path) => Some((file.began, &**path, fs::metadata(path).ok()?.len())),
+            Content::Copy(_) => None,
         })
     }
 
     /// Each run's lines, from the start. A file is open only while it is read.
     pub fn tracks(&self) -> Vec<Track<Lines<'_>>> {
-        let piped = self.pipe.take().map(|reader| Track {
+        let piped = lock(&self.pipe).take().map(|reader| Track {
             host: String::new(),
             began: Time::default(),
-            lines: Lines { inputs: self, parts: [].iter(), reader: Some(reader) },
+            lines: Lines { inputs: self, files: [].iter(), reader: Some(reader) },
         });
         let stored = self.runs.iter().filter_map(|run| {
-            let lines = Lines { inputs: self, parts: run.iter(), reader: None };
+            let lines = Lines { inputs: self, files: run.iter(), reader: None };
             run.first().map(|first| Track {
                 host: first.origin.host.clone(),
                 began: first.began,
@@ -274,6 +280,10 @@ impl Inputs {
         });
         stored.chain(piped).collect()
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The error for inputs without one good line.
@@ -286,7 +296,7 @@ pub fn nothing_found(flaws: &[String]) -> String {
 
 pub struct Lines<'a> {
     inputs: &'a Inputs,
-    parts: std::slice::Iter<'a, Part>,
+    files: std::slice::Iter<'a, InputFile>,
     reader: Option<Reader>,
 }
 
@@ -302,11 +312,12 @@ impl Iterator for Lines<'_> {
                 }
             }
             self.reader = None;
-            let part = self.parts.next()?;
-            match read(&part.name, &part.content) {
+            let file = self.files.next()?;
+            let memory = &self.inputs.memory;
+            match file.content.open().and_then(|input| Reader::new(&file.name, input, memory)) {
                 Ok(reader) => self.reader = Some(reader),
                 // A running agent may have deleted it meanwhile.
-                Err(error) => self.inputs.note(format!("{}: {error}", part.name)),
+                Err(error) => self.inputs.note(format!("{}: {error}", file.name)),
             }
         }
     }

@@ -1,7 +1,7 @@
 //! One JSON line into an entry, in one pass.
 //!
 //! The derived reader of [`Line`](crate::model::Line) copies every field once for each level that
-//! is flattened. Here the fields that all lines share are picked off as they pass, and only the
+//! is flattened. Here the fields that all lines share are taken out as they are read, and only the
 //! event's own reach its derived reader.
 
 use std::borrow::Cow;
@@ -17,7 +17,7 @@ use serde::de::{
 use crate::model::recording::{FORMAT, Recorded};
 use crate::model::{Entry, Event, Moment, Mono, Origin, SCHEMA, Severity, Subject, Time};
 
-pub enum Unread {
+pub enum ParseError {
     /// A later release wrote it, in a way that this one would misread.
     Newer {
         what: &'static str,
@@ -34,28 +34,28 @@ pub struct Parser {
 }
 
 impl Parser {
-    pub fn line(&mut self, text: &str) -> Result<Recorded, Unread> {
-        let mut shared = Shared::default();
+    pub fn line(&mut self, text: &str) -> Result<Recorded, ParseError> {
+        let mut common = CommonFields::default();
         let mut json = serde_json::Deserializer::from_str(text);
-        let event = json.deserialize_map(&mut shared).and_then(|event| json.end().map(|()| event));
-        let (head, entry) = match (event, shared.time) {
+        let event = json.deserialize_map(&mut common).and_then(|event| json.end().map(|()| event));
+        let (head, entry) = match (event, common.time) {
             (Ok(event), Some(time)) => {
-                let Shared { head, mono, severity, message, incident, subject, .. } = shared;
+                let CommonFields { head, mono, severity, message, incident, subject, .. } = common;
                 let (at, severity) = (Moment { time, mono }, severity.unwrap_or(Severity::Info));
                 (head, Some(Box::new(Entry { at, event, severity, message, incident, subject })))
             }
             (event, _) => {
                 let why = event.map_or_else(|error| error.to_string(), |_| "it has no time".into());
                 let head: Head =
-                    serde_json::from_str(text).map_err(|_| Unread::Malformed(why.clone()))?;
+                    serde_json::from_str(text).map_err(|_| ParseError::Malformed(why.clone()))?;
                 let is_known = head.kind.as_deref().is_none_or(|kind| Event::TYPES.contains(&kind));
                 if is_known && head.schema.is_none_or(|schema| schema <= SCHEMA.into()) {
-                    return Err(Unread::Malformed(why));
+                    return Err(ParseError::Malformed(why));
                 }
                 (head, None)
             }
         };
-        let schema = head.schema.ok_or_else(|| Unread::Malformed("it has no schema".into()))?;
+        let schema = head.schema.ok_or_else(|| ParseError::Malformed("it has no schema".into()))?;
         no_newer("schema", schema, SCHEMA)?;
         if let Some(Entry { event: Event::RecordingSegment(segment), .. }) = entry.as_deref() {
             no_newer("recording format", segment.format.into(), FORMAT)?;
@@ -67,8 +67,8 @@ impl Parser {
     }
 }
 
-fn no_newer(what: &'static str, found: u64, known: u32) -> Result<(), Unread> {
-    if found > known.into() { Err(Unread::Newer { what, found, known }) } else { Ok(()) }
+fn no_newer(what: &'static str, found: u64, known: u32) -> Result<(), ParseError> {
+    if found > known.into() { Err(ParseError::Newer { what, found, known }) } else { Ok(()) }
 }
 
 /// What can be read of any line, whatever its type.
@@ -89,7 +89,7 @@ struct Head<'a> {
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Default)]
-struct Shared<'a> {
+struct CommonFields<'a> {
     head: Head<'a>,
     time: Option<Time>,
     mono: Mono,
@@ -99,7 +99,7 @@ struct Shared<'a> {
     subject: Subject,
 }
 
-impl<'de> Visitor<'de> for &mut Shared<'de> {
+impl<'de> Visitor<'de> for &mut CommonFields<'de> {
     type Value = Event;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -107,45 +107,46 @@ impl<'de> Visitor<'de> for &mut Shared<'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Event, A::Error> {
-        let mut sieve = Sieve { map, shared: self, held: None };
-        sieve.held = sieve.own_key()?;
+        let mut fields = EventFields { map, common: self, held: None };
+        fields.held = fields.own_key()?;
         // We write the type first, but a log pipeline may have sorted the keys.
-        if sieve.held.take_if(|key| key == "type").is_none() {
-            return Event::deserialize(MapAccessDeserializer::new(sieve));
+        if fields.held.take_if(|key| key == "type").is_none() {
+            return Event::deserialize(MapAccessDeserializer::new(fields));
         }
-        let Text(kind) = sieve.map.next_value()?;
-        let event = Event::with_fields(&kind, MapAccessDeserializer::new(&mut sieve))?;
-        while sieve.next_entry::<IgnoredAny, IgnoredAny>()?.is_some() {}
+        let Text(kind) = fields.map.next_value()?;
+        let event = Event::with_fields(&kind, MapAccessDeserializer::new(&mut fields))?;
+        while fields.next_entry::<IgnoredAny, IgnoredAny>()?.is_some() {}
         Ok(event)
     }
 }
 
-struct Sieve<'a, 'de, A> {
+/// A line's fields, without the common ones, which it stores in `common`.
+struct EventFields<'a, 'de, A> {
     map: A,
-    shared: &'a mut Shared<'de>,
+    common: &'a mut CommonFields<'de>,
     /// A key that has been read, and not yet given.
     held: Option<Cow<'de, str>>,
 }
 
-impl<'de, A: MapAccess<'de>> Sieve<'_, 'de, A> {
+impl<'de, A: MapAccess<'de>> EventFields<'_, 'de, A> {
     /// The next key that is the event's own.
     fn own_key(&mut self) -> Result<Option<Cow<'de, str>>, A::Error> {
-        let Self { map, shared, .. } = self;
-        let Subject { device, qp, peer, owner, mounts } = &mut shared.subject;
+        let Self { map, common, .. } = self;
+        let Subject { device, qp, peer, owner, mounts } = &mut common.subject;
         while let Some(Text(key)) = map.next_key()? {
             match &*key {
-                "schema" => shared.head.schema = map.next_value()?,
-                "seq" => shared.head.seq = map.next_value()?,
-                "run" => shared.head.run = map.next_value::<Text>()?.0,
-                "host" => shared.head.host = map.next_value::<Text>()?.0,
+                "schema" => common.head.schema = map.next_value()?,
+                "seq" => common.head.seq = map.next_value()?,
+                "run" => common.head.run = map.next_value::<Text>()?.0,
+                "host" => common.head.host = map.next_value::<Text>()?.0,
                 "time" => {
                     let time = map.next_value::<Text>()?.0.parse().map_err(Error::custom)?;
-                    shared.time = Some(Time(time));
+                    common.time = Some(Time(time));
                 }
-                "mono_us" => shared.mono = map.next_value()?,
-                "severity" => shared.severity = map.next_value()?,
-                "message" => shared.message = map.next_value()?,
-                "incident" => shared.incident = map.next_value()?,
+                "mono_us" => common.mono = map.next_value()?,
+                "severity" => common.severity = map.next_value()?,
+                "message" => common.message = map.next_value()?,
+                "incident" => common.incident = map.next_value()?,
                 "device" => *device = map.next_value()?,
                 "qp" => *qp = map.next_value()?,
                 "peer" => *peer = map.next_value()?,
@@ -158,7 +159,7 @@ impl<'de, A: MapAccess<'de>> Sieve<'_, 'de, A> {
     }
 }
 
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for Sieve<'_, 'de, A> {
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for EventFields<'_, 'de, A> {
     type Error = A::Error;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(

@@ -1,29 +1,41 @@
-//! The lines of one file, compressed or not, and a word on whatever in it could not be read.
+//! The lines of one file, compressed or not, and what in it could not be read.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::bail;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::bundle::is_gzip;
 use super::gzip::{Members, Piece};
-use super::parse::{Parser, Unread};
-use crate::model::recording::Recorded;
+use super::memory::MemoryLimit;
+use super::parse::{ParseError, Parser};
+use crate::model::recording::{Recorded, segment_number};
+use crate::source::compression::{Compression, decompressed};
 
 /// Far more than any line of ours.
 const LINE_BYTES: usize = 1 << 20;
 /// A file that starts with this much else is not one of ours.
 const PREFACE_BYTES: usize = 4 << 20;
-const UTF16_BYTES: u64 = 256 << 20;
+/// Small, since a thousand hosts' files may be open at once.
+const BUFFER_BYTES: usize = 16 * 1024;
+
+type Bytes = Box<dyn Read + Send>;
 
 enum Input {
-    Plain(Box<dyn BufRead>),
-    Gzip(Box<Members<Box<dyn BufRead>>>),
+    Text(Bytes),
+    /// Read member by member, so that damage loses only one.
+    Gzip(Box<Members<BufReader<Bytes>>>),
+}
+
+pub fn is_segment(name: &str) -> bool {
+    name.rsplit('/').next().and_then(segment_number).is_some()
 }
 
 pub struct Reader {
     name: String,
     input: Input,
+    memory: Arc<MemoryLimit>,
     parser: Parser,
     text: Vec<u8>,
     /// Where in `text` the next line starts, and how far it is known to hold no line end.
@@ -41,28 +53,22 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(name: &str, mut input: Box<dyn BufRead>) -> io::Result<Self> {
-        let input = match input.fill_buf()? {
-            start if is_gzip(start) => Input::Gzip(Box::new(Members::new(input))),
-            [0xff, 0xfe, ..] => Input::Plain(from_utf16(input, u16::from_le_bytes)?),
-            [0xfe, 0xff, ..] => Input::Plain(from_utf16(input, u16::from_be_bytes)?),
-            _ => Input::Plain(input),
+    pub fn new(name: &str, input: Bytes, memory: &Arc<MemoryLimit>) -> io::Result<Self> {
+        let mut input = BufReader::with_capacity(BUFFER_BYTES, input);
+        let start = input.fill_buf()?;
+        // The first bytes of a segment may be the damaged ones.
+        let is_gzip = matches!(Compression::of(start), Ok(Compression::Gzip))
+            || is_segment(name) && !matches!(start, [] | [b'{', b'"', ..]);
+        let input = if is_gzip {
+            Input::Gzip(Box::new(Members::new(input)))
+        } else {
+            let text = decompressed(input)?;
+            Input::Text(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(text)))
         };
-        Ok(Self::of(name, input))
-    }
-
-    /// For a file that is named as a segment, whose first bytes may be the damaged ones.
-    pub fn of_segment(name: &str, mut input: Box<dyn BufRead>) -> io::Result<Self> {
-        match input.fill_buf()? {
-            [] | [b'{', b'"', ..] => Self::new(name, input),
-            _ => Ok(Self::of(name, Input::Gzip(Box::new(Members::new(input))))),
-        }
-    }
-
-    fn of(name: &str, input: Input) -> Self {
-        Self {
+        Ok(Self {
             name: name.to_owned(),
             input,
+            memory: Arc::clone(memory),
             parser: Parser::default(),
             text: Vec::new(),
             start: 0,
@@ -74,13 +80,13 @@ impl Reader {
             skipped: 0,
             first_skipped: None,
             damage: None,
-        }
+        })
     }
 
-    /// The next good line. Only what a later release wrote is an error.
+    /// The next good line. A later release's format and the memory limit are errors; a bad line is not.
     pub fn line(&mut self) -> anyhow::Result<Option<Recorded>> {
         while self.preface.is_none_or(|bytes| bytes < PREFACE_BYTES)
-            && let Some(range) = self.next_range()
+            && let Some(range) = self.next_range()?
         {
             self.preface = self.preface.map(|bytes| bytes + range.len());
             let line = &self.text[range];
@@ -101,11 +107,11 @@ impl Reader {
                     self.preface = None;
                     return Ok(Some(line));
                 }
-                Err(Unread::Newer { what, found, known }) => bail!(
+                Err(ParseError::Newer { what, found, known }) => bail!(
                     "{} has {what} {found}, and this rdmatrace reads up to {known}: use a newer release",
                     self.name
                 ),
-                Err(Unread::Malformed(why)) => {
+                Err(ParseError::Malformed(why)) => {
                     let why = match line {
                         [.., last] if !b"\r\n".contains(last) && self.is_drained => {
                             "it is cut short"
@@ -131,7 +137,7 @@ impl Reader {
         self.damage.clone().into_iter().chain(skipped).map(|flaw| format!("{}: {flaw}", self.name))
     }
 
-    fn next_range(&mut self) -> Option<Range<usize>> {
+    fn next_range(&mut self) -> anyhow::Result<Option<Range<usize>>> {
         loop {
             let end = match memchr::memchr2(b'\n', b'\r', &self.text[self.searched..]) {
                 Some(at) => self.searched + at + 1,
@@ -142,27 +148,32 @@ impl Reader {
                     self.text.drain(..self.start);
                     (self.start, self.searched) = (0, self.text.len());
                     self.fill();
+                    self.memory.check(self.text.len())?;
                     continue;
                 }
             };
             self.searched = end;
-            return Some(std::mem::replace(&mut self.start, end)..end).filter(|at| !at.is_empty());
+            let line = std::mem::replace(&mut self.start, end)..end;
+            return Ok(Some(line).filter(|line| !line.is_empty()));
         }
     }
 
     fn fill(&mut self) {
         let piece = match &mut self.input {
             Input::Gzip(members) => members.read(&mut self.text),
-            Input::Plain(input) => input.fill_buf().map(<[u8]>::to_vec).map(|bytes| {
-                input.consume(bytes.len());
-                self.text.extend_from_slice(&bytes);
-                if bytes.is_empty() { Piece::End } else { Piece::Text }
-            }),
+            Input::Text(input) => {
+                let before = self.text.len();
+                self.text.resize(before + BUFFER_BYTES, 0);
+                input.read(&mut self.text[before..]).map(|length| {
+                    self.text.truncate(before + length);
+                    if length == 0 { Piece::End } else { Piece::Text }
+                })
+            }
         };
         self.is_drained = matches!(piece, Ok(Piece::End) | Err(_));
         let damage = match piece {
             Ok(Piece::Text | Piece::End) => return,
-            Ok(Piece::Torn) => "torn: it ends in the middle of a write".to_owned(),
+            Ok(Piece::Truncated) => "torn: it ends in the middle of a write".to_owned(),
             Ok(Piece::Damaged) => "damaged: a part fails its checksum and is left out".to_owned(),
             Err(error) => format!("unreadable: {error}"),
         };
@@ -170,14 +181,4 @@ impl Reader {
         self.text.clear();
         self.searched = 0;
     }
-}
-
-/// PowerShell saves a command's output this way.
-fn from_utf16(input: impl Read, unit: fn([u8; 2]) -> u16) -> io::Result<Box<dyn BufRead>> {
-    let mut bytes = Vec::new();
-    if input.take(UTF16_BYTES).read_to_end(&mut bytes)? as u64 == UTF16_BYTES {
-        return Err(io::Error::other("it is over 256 MiB of UTF-16; convert it to UTF-8"));
-    }
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    Ok(Box::new(io::Cursor::new(String::from_utf16_lossy(&units))))
 }
