@@ -5,7 +5,7 @@
  * FAULT: none, no-receive, wrong-rkey, wrong-lkey, short-buffer, small-cq or huge-qp. Give both ends the same.
  * -p PORT   of the TCP handshake        -r N  retry_cnt       -n N  rnr_retry      -q N  QPs
  * -g FILE   start only once it exists   -s    name failures through libibverbs, as most programs do
- * -x        exit at the first failure, instead of staying
+ * -x        exit at the first failure, instead of staying         -i N  GID index
  */
 #include <arpa/inet.h>
 #include <infiniband/verbs.h>
@@ -15,7 +15,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { GID_INDEX = 1, DEPTH = 16, BURST = 12, MESSAGE = 64, MAX_QPS = 1024 };
+enum { DEPTH = 16, BURST = 12, MESSAGE = 64, MAX_QPS = 1024 };
 
 struct card {
     union ibv_gid gid;
@@ -24,6 +24,7 @@ struct card {
 };
 
 static const char *fault;
+static int gid_index = 1;
 static char buffer[4096];
 static struct ibv_mr *region;
 
@@ -58,7 +59,7 @@ static void connect_qp(struct ibv_qp *qp, const struct card *peer, int retries, 
         .qp_state = IBV_QPS_RTR, .path_mtu = IBV_MTU_1024, .dest_qp_num = peer->qp_num,
         .max_dest_rd_atomic = 1, .max_rd_atomic = 1, .min_rnr_timer = 20,
         .timeout = 17, .retry_cnt = retries, .rnr_retry = rnr_retries,
-        .ah_attr = {.is_global = 1, .port_num = 1, .grh = {.dgid = peer->gid, .sgid_index = GID_INDEX, .hop_limit = 1}},
+        .ah_attr = {.is_global = 1, .port_num = 1, .grh = {.dgid = peer->gid, .sgid_index = gid_index, .hop_limit = 1}},
     };
     need(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER), "RTR");
@@ -91,12 +92,13 @@ int main(int argc, char **argv) {
     int port = 18000, retries = 6, rnr_retries = 3, count = 1;
     bool names = false, exits = false;
     const char *gate = NULL;
-    for (int option; (option = getopt(argc, argv, "p:r:n:q:g:sx")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "p:r:n:q:g:i:sx")) != -1;) {
         if (option == 'p') port = atoi(optarg);
         if (option == 'r') retries = atoi(optarg);
         if (option == 'n') rnr_retries = atoi(optarg);
         if (option == 'q') count = atoi(optarg);
         if (option == 'g') gate = optarg;
+        if (option == 'i') gid_index = atoi(optarg);
         if (option == 's') names = true;
         if (option == 'x') exits = true;
     }
@@ -123,7 +125,7 @@ int main(int argc, char **argv) {
         need((qps[i] = ibv_create_qp(pd, &shape)) != NULL, "create_qp");
         need(!ibv_modify_qp(qps[i], &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS), "INIT");
         own[i] = (struct card){.address = (uintptr_t)buffer, .rkey = region->rkey, .qp_num = qps[i]->qp_num};
-        if (i == 0) need(!ibv_query_gid(context, 1, GID_INDEX, &own[0].gid), "query_gid");
+        if (i == 0) need(!ibv_query_gid(context, 1, gid_index, &own[0].gid), "query_gid");
         own[i].gid = own[0].gid;
         for (int n = 0; !server && !is("no-receive") && !is("none") && n < DEPTH; n++) post_receive(qps[i], i);
     }

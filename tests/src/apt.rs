@@ -67,4 +67,23 @@ impl Apt {
         host::run(apt.args(["-qq", "download", package]).current_dir(into))?;
         Ok(fs::read_dir(into)?.next().context("apt downloaded nothing")??.path())
     }
+
+    /// Unpacks a package of `suite` and all that it needs into `root`, without installing any.
+    pub fn unpack_with_dependencies(&self, package: &str, suite: &str, root: &Path) -> Result<()> {
+        let (archives, nothing_installed) = (tempfile::tempdir()?, tempfile::NamedTempFile::new()?);
+        fs::create_dir(archives.path().join("partial"))?;
+        let mut apt = self.configure(Command::new("apt-get"));
+        apt.arg(format!("-oDir::Cache::archives={}", archives.path().display()))
+            .arg(format!("-oDir::State::status={}", nothing_installed.path().display()))
+            .args(["-oDebug::NoLocking=1", "-qq", "install", "--download-only"])
+            .args(["--no-install-recommends", "-t", suite, package]);
+        host::run(&mut apt)?;
+        for file in fs::read_dir(archives.path())? {
+            let file = file?.path();
+            if file.extension().is_some_and(|kind| kind == "deb") {
+                host::run(Command::new("dpkg-deb").arg("--extract").arg(file).arg(root))?;
+            }
+        }
+        Ok(())
+    }
 }

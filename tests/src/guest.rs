@@ -1,17 +1,18 @@
 //! The lab and its two guests.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 use std::{env, thread};
 
+use adapter_model::{Adapter, Fabric, Link};
 use serde_json::Value;
 
 use crate::image::{self, Image};
 use crate::qemu::Qemu;
-use crate::{Kernel, host};
+use crate::{Kernel, Machine, host};
 
 pub const CLIENT: &str = "192.0.2.1";
 pub const SERVER: &str = "192.0.2.2";
@@ -52,6 +53,7 @@ impl Output {
 pub struct Lab {
     pub kernel: Kernel,
     image: Image,
+    fabric: OnceCell<Fabric>,
     folder: tempfile::TempDir,
     jobs: Cell<u32>,
     _turn: File,
@@ -64,12 +66,22 @@ impl Lab {
     }
 
     pub fn on(kernel: Kernel) -> Rc<Self> {
-        let image = image::prepare(kernel).expect("the lab's images");
+        Self::build(kernel, Machine::SOFT_ROCE)
+    }
+
+    /// An empty lab on the chosen kernel, whose guests are such machines.
+    pub fn of(machine: Machine) -> Rc<Self> {
+        Self::build(Kernel::chosen(), machine)
+    }
+
+    fn build(kernel: Kernel, machine: Machine) -> Rc<Self> {
+        let image = image::prepare(kernel, machine).expect("the lab's images");
         let folder = tempfile::Builder::new()
             .prefix("rdmatrace-lab-")
             .tempdir()
             .expect("a temporary folder");
-        Rc::new(Self { kernel, image, folder, jobs: Cell::new(0), _turn: take_turn() })
+        let fabric = OnceCell::new();
+        Rc::new(Self { kernel, image, fabric, folder, jobs: Cell::new(0), _turn: take_turn() })
     }
 
     /// The client and the server, each with the soft-RoCE device `rxe0` on `eth0`.
@@ -77,11 +89,11 @@ impl Lab {
         Self::new().both()
     }
 
-    /// Boots the two guests of [`Lab::pair`] in this lab.
+    /// Boots the client and the server, each with its RDMA devices.
     pub fn both(self: &Rc<Self>) -> (Guest, Guest) {
         let pair = (Guest::start(self, Role::Client), Guest::start(self, Role::Server));
         for guest in [&pair.0, &pair.1] {
-            guest.send(&format!("{}\n{ADD_DEVICE}", guest.set_up()));
+            guest.send(&guest.set_up_with_devices());
         }
         for guest in [&pair.0, &pair.1] {
             guest.succeed("set-up");
@@ -91,8 +103,13 @@ impl Lab {
 
     /// The client alone, with `rxe0`.
     pub fn single() -> Guest {
-        let guest = Self::new().bare(Role::Client);
-        guest.add_device();
+        Self::new().client()
+    }
+
+    /// Boots only the client, with its RDMA devices.
+    pub fn client(self: &Rc<Self>) -> Guest {
+        let guest = Guest::start(self, Role::Client);
+        guest.sh(&guest.set_up_with_devices());
         guest
     }
 
@@ -112,14 +129,25 @@ impl Lab {
         self.jobs.replace(self.jobs.get() + 1)
     }
 
-    fn power(&self, role: Role) -> Qemu {
+    fn power(&self, role: Role) -> Hardware {
         let programs = host::guest_programs();
         assert!(
             programs.exists(),
             "run scenarios with `cargo xtask scenario`, which builds the guests' programs"
         );
-        Qemu::start(&self.image, self.folder.path(), role.name(), role.other().name(), &programs)
-            .expect("a guest")
+        let folder = self.folder.path();
+        let qemu = Qemu::start(&self.image, folder, role.name(), role.other().name(), &programs)
+            .expect("a guest");
+        let plug = |(index, &link): (u8, &Link)| {
+            let socket = folder.join(format!("{}.adapter-{index}", role.name()));
+            let _ = fs::remove_file(&socket);
+            let fabric = self.fabric.get_or_init(Fabric::default);
+            let adapter = fabric.plug(&socket, link, index * 16 + role as u8).expect("a socket");
+            qemu.plug(&socket).expect("an adapter");
+            adapter
+        };
+        let adapters = (0..).zip(self.image.machine.adapters).map(plug).collect();
+        Hardware { qemu, adapters }
     }
 }
 
@@ -170,35 +198,60 @@ const ADD_DEVICE: &str = "modprobe -a rdma_rxe rdma_ucm ib_uverbs
     rdma link add rxe0 type rxe netdev eth0
     chmod a+rw /dev/infiniband/*";
 
+struct Hardware {
+    qemu: Qemu,
+    adapters: Vec<Adapter>,
+}
+
 /// A running guest. It loses power when dropped.
 pub struct Guest {
     pub lab: Rc<Lab>,
     role: Role,
-    qemu: RefCell<Qemu>,
+    hardware: RefCell<Hardware>,
 }
 
 impl Guest {
     fn start(lab: &Rc<Lab>, role: Role) -> Self {
-        Self { qemu: RefCell::new(lab.power(role)), lab: lab.clone(), role }
+        Self { hardware: RefCell::new(lab.power(role)), lab: lab.clone(), role }
     }
 
     /// Gives a restored snapshot its own identity.
     fn set_up(&self) -> String {
         let (name, number) = (self.name(), self.role as u8);
+        let interface = self.lab.image.machine.interface();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
         format!(
             "date -s @{now:.3} >/dev/null
             echo {name} >/proc/sys/kernel/hostname
-            echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad
+            echo 0 >/proc/sys/net/ipv6/conf/{interface}/accept_dad
             mount -o remount,rw /
             mount -t 9p -o trans=virtio,msize=262144 share /share
             mount -t 9p -o trans=virtio,msize=262144,cache=loose,ro programs /opt/lab
             ip -batch - <<END
-link set eth0 address 52:54:00:00:00:0{number} up
-address add 192.0.2.{number}/24 dev eth0
-address add 2001:db8::{number}/64 dev eth0 nodad
+link set eth0 address 52:54:00:00:00:0{number}
+link set {interface} up
+address add 192.0.2.{number}/24 dev {interface}
+address add 2001:db8::{number}/64 dev {interface} nodad
 END"
         )
+    }
+
+    fn set_up_with_devices(&self) -> String {
+        let machine = self.lab.image.machine;
+        let Some(last) = machine.adapters.len().checked_sub(1) else {
+            return format!("{}\n{ADD_DEVICE}", self.set_up());
+        };
+        format!(
+            "until [[ -e /dev/infiniband/uverbs{last} && -e /sys/class/net/{} ]]; do sleep 0.2; done
+            {}",
+            machine.interface(),
+            self.set_up()
+        )
+    }
+
+    /// The model behind `mlx5_<index>`.
+    pub fn adapter(&self, index: usize) -> Adapter {
+        self.hardware.borrow().adapters[index].clone()
     }
 
     /// `client` or `server`, which is also its host name.
@@ -218,14 +271,14 @@ END"
 
     /// Cuts the power.
     pub fn kill(&self) {
-        self.qemu.borrow_mut().kill();
+        self.hardware.borrow_mut().qemu.kill();
     }
 
-    /// Starts afresh, with `rxe0` and nothing running.
+    /// Starts afresh, with its RDMA devices and nothing running.
     pub fn reboot(&self) {
         self.kill();
-        self.qemu.replace(self.lab.power(self.role));
-        self.sh(&format!("{}\n{ADD_DEVICE}", self.set_up()));
+        self.hardware.replace(self.lab.power(self.role));
+        self.sh(&self.set_up_with_devices());
     }
 
     /// Runs a script under `set -e`; it must succeed. Returns its trimmed output.
@@ -250,12 +303,12 @@ END"
 
     #[track_caller]
     fn send(&self, script: &str) {
-        self.qemu.borrow_mut().send(script).expect("a running guest");
+        self.hardware.borrow_mut().qemu.send(script).expect("a running guest");
     }
 
     #[track_caller]
     fn receive(&self, script: &str) -> Output {
-        let output = self.qemu.borrow_mut().receive();
+        let output = self.hardware.borrow_mut().qemu.receive();
         output.unwrap_or_else(|error| panic!("{} ran `{script}`: {error:#}", self.name()))
     }
 

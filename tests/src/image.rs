@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::qemu::{self, Qemu};
-use crate::{Apt, Kernel, host};
+use crate::qemu::Qemu;
+use crate::{Apt, Kernel, Machine, host};
 
 const BUILD_ROOT: &str = include_str!("../guest/build-root.sh");
 const BUILD_KERNEL: &str = include_str!("../guest/build-kernel.sh");
@@ -16,31 +16,32 @@ const INIT: &str = include_str!("../guest/init.sh");
 /// The cached folders that make up a guest.
 #[derive(Clone)]
 pub struct Image {
+    pub(crate) machine: Machine,
     pub(crate) root: PathBuf,
     pub(crate) kernel: PathBuf,
     pub(crate) snapshot: Option<PathBuf>,
 }
 
-/// Builds whatever the cache lacks for `kernel`.
-pub fn prepare(kernel: Kernel) -> Result<Image> {
+/// Builds whatever the cache lacks to boot `kernel` on `machine`.
+pub fn prepare(kernel: Kernel, machine: Machine) -> Result<Image> {
     let root = host::cached("guest-root", &[BUILD_ROOT], build_root)?;
     let recipe = [BUILD_KERNEL, INIT, kernel.meta_package];
     let files =
         host::cached(&format!("kernel-{kernel}"), &recipe, |out| build_kernel(kernel, &root, out))?;
-    let cold = Image { root, kernel: files, snapshot: None };
+    let cold = Image { machine, root, kernel: files, snapshot: None };
+    let emulator = host::read(machine.qemu()?.arg("--version"))?;
 
     // Restoring a booted guest takes a tenth of the time of booting one.
-    let emulator = host::read(Command::new(qemu::PROGRAM).arg("--version"))?;
     let recipe = [
         &*cold.root.to_string_lossy(),
         &cold.kernel.to_string_lossy(),
         &emulator,
-        &qemu::hardware(),
+        &(machine.options() + machine.preload()),
     ];
     let snapshot = host::cached(&format!("snapshot-{kernel}"), &recipe, |out| {
         let scratch = tempfile::tempdir()?;
         Qemu::start(&cold, scratch.path(), "cold", "nobody", scratch.path())?
-            .save(&out.join("state"))
+            .save(machine.preload(), &out.join("state"))
     })?;
     Ok(Image { snapshot: Some(snapshot.join("state")), ..cold })
 }

@@ -1,37 +1,18 @@
 //! One QEMU process and the channel to the shell inside it.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
 
 use crate::image::Image;
 use crate::{Output, PATIENCE};
-
-pub const PROGRAM: &str = "qemu-system-x86_64";
-
-/// The emulated machine. A snapshot restores only onto the same one.
-pub fn hardware() -> String {
-    let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let virtualises = cpu.split_whitespace().any(|flag| flag == "vmx" || flag == "svm");
-    let kvm = virtualises && File::options().write(true).open("/dev/kvm").is_ok();
-    let processor = if kvm {
-        "-accel kvm -cpu host"
-    } else {
-        "-accel tcg -cpu max,-la57,-avx,-avx2,-erms,-fsrm"
-    };
-    format!(
-        "{processor} -m 1024 -smp 1 -nodefaults -display none -no-reboot -device vmgenid \
-         -device virtio-net-pci,netdev=wire,romfile= -device virtio-serial-pci \
-         -device virtserialport,chardev=shell,nr=1 -device virtio-9p-pci,fsdev=share,mount_tag=share \
-         -device virtio-9p-pci,fsdev=programs,mount_tag=programs"
-    )
-}
 
 pub struct Qemu {
     process: Child,
@@ -50,7 +31,7 @@ impl Qemu {
     ) -> Result<Self> {
         let sockets = folder.join(name);
         let (own, far) = (sockets.display(), folder.join(other));
-        for stale in ["shell", "wire", "monitor", "terminal"] {
+        for stale in ["shell", "wire", "monitor", "qmp", "terminal"] {
             let _ = fs::remove_file(sockets.with_extension(stale));
         }
         let listener = UnixListener::bind(sockets.with_extension("shell"))?;
@@ -65,8 +46,8 @@ impl Qemu {
             "local.type=unix,local.path={own}.wire,remote.type=unix,remote.path={}.wire",
             far.display()
         );
-        let mut qemu = Command::new(PROGRAM);
-        qemu.args(hardware().split_whitespace())
+        let mut qemu = image.machine.qemu()?;
+        qemu.args(image.machine.options().split_whitespace())
             .arg("-kernel")
             .arg(image.kernel.join("vmlinuz"))
             .arg("-initrd")
@@ -82,6 +63,7 @@ impl Qemu {
             .args(["-serial", "chardev:console"])
             .args(["-serial", &format!("unix:{own}.terminal,server=on,wait=off")])
             .args(["-monitor", &format!("unix:{own}.monitor,server=on,wait=off")])
+            .args(["-qmp", &format!("unix:{own}.qmp,server=on,wait=off")])
             .stdin(Stdio::null());
         if let Some(snapshot) = &image.snapshot {
             qemu.args(["-incoming", &format!("exec:cat '{}'", snapshot.display())]);
@@ -93,7 +75,7 @@ impl Qemu {
                 Ok(())
             });
         }
-        let mut process = qemu.spawn().with_context(|| format!("starting {PROGRAM}"))?;
+        let mut process = qemu.spawn().context("starting QEMU")?;
 
         listener.set_nonblocking(true)?;
         let shell = loop {
@@ -101,7 +83,7 @@ impl Qemu {
                 break stream;
             }
             if let Some(status) = process.try_wait()? {
-                bail!("{PROGRAM} ended with {status}");
+                bail!("QEMU ended with {status}");
             }
             std::thread::sleep(Duration::from_millis(10));
         };
@@ -111,6 +93,23 @@ impl Qemu {
             qemu.await_monitor("info status", "status: running")?;
         }
         Ok(qemu)
+    }
+
+    /// Hot-plugs the vfio-user device that listens on `socket`. A snapshot cannot hold one.
+    pub fn plug(&self, socket: &Path) -> Result<()> {
+        let socket = json!({"type": "unix", "path": socket});
+        let device = json!({"driver": "vfio-user-pci", "rombar": 0, "socket": socket});
+        let mut qmp = UnixStream::connect(self.sockets.with_extension("qmp"))?;
+        writeln!(qmp, "{}", json!({"execute": "qmp_capabilities"}))?;
+        writeln!(qmp, "{}", json!({"execute": "device_add", "arguments": device, "id": "plug"}))?;
+        for line in BufReader::new(qmp).lines() {
+            let answer: Value = serde_json::from_str(&line?)?;
+            if answer["id"] == "plug" {
+                ensure!(answer["error"].is_null(), "QEMU refused the device: {}", answer["error"]);
+                return Ok(());
+            }
+        }
+        bail!("QEMU ended")
     }
 
     /// Hands a script to the guest's shell.
@@ -129,11 +128,13 @@ impl Qemu {
         Ok(Output { stdout: field()?, stderr: field()?, code: field()?.parse()? })
     }
 
-    /// Waits for the boot to end, and writes the guest's state to `path`.
-    pub fn save(mut self, path: &Path) -> Result<()> {
+    /// Waits for the boot to end, runs `script`, and writes the guest's state to `path`.
+    pub fn save(mut self, script: &str, path: &Path) -> Result<()> {
         let console = self.sockets.with_extension("console");
-        self.send("true")?;
-        self.receive().with_context(|| fs::read_to_string(console).unwrap_or_default())?;
+        self.send(script)?;
+        let output =
+            self.receive().with_context(|| fs::read_to_string(console).unwrap_or_default())?;
+        ensure!(output.code == 0, "`{script}` failed: {}", output.stderr);
         self.await_monitor("migrate_set_parameter max-bandwidth 10G", "(qemu)")?;
         let draft = path.with_extension("draft");
         let command = format!(
@@ -155,7 +156,7 @@ impl Qemu {
                 let mut answer = Vec::new();
                 let mut monitor = BufReader::new(monitor);
                 while String::from_utf8_lossy(&answer).matches("(qemu)").count() < 2 {
-                    ensure!(monitor.read_until(b')', &mut answer)? > 0, "{PROGRAM} ended");
+                    ensure!(monitor.read_until(b')', &mut answer)? > 0, "QEMU ended");
                 }
                 if String::from_utf8_lossy(&answer).contains(wanted) {
                     return Ok(());

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use lab::{Apt, Kernel, host};
+use lab::{Apt, Kernel, Machine, host};
 
 use crate::{dist, step};
 
@@ -72,7 +72,7 @@ fn qemu() -> Result<()> {
 pub fn images(kernel: Kernel) -> Result<()> {
     packages(&[BUILD, LAB].concat())?;
     qemu()?;
-    lab::prepare(kernel).map(drop)
+    lab::prepare(kernel, Machine::SOFT_ROCE).map(drop)
 }
 
 /// The same, with this checkout's binaries in its guests. They are built as they are shipped, which

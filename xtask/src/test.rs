@@ -5,12 +5,15 @@ use lab::{Kernel, host};
 
 use crate::{cargo, dist, ebpf, setup, step};
 
-/// What runs on the other kernels, unless every scenario is asked for.
+/// What runs on the other kernels, unless all scenarios are asked for.
 const SAMPLES: [(Kernel, &[&str]); 3] = [
     (Kernel::V5_10, &["nfs_client::server_killed_under_writes", "connect::mount_to_a_closed_port"]),
     (Kernel::V6_1, &["nfs_client::server_killed_under_writes"]),
     (Kernel::V7_3, &["nfs_client::server_killed_under_writes"]),
 ];
+
+/// The model adapter's scenarios expect the log lines and counters of the default kernel's mlx5.
+const ALL_ON_SOFT_ROCE: &[&str] = &["--skip", "adapter::"];
 
 pub fn everything(all_kernels: bool, in_the_lab: bool) -> Result<()> {
     setup::packages(&[setup::BUILD, &["chromium"]].concat())?;
@@ -30,22 +33,20 @@ pub fn everything(all_kernels: bool, in_the_lab: bool) -> Result<()> {
     setup::lab(Kernel::V6_12)?;
     run(Kernel::V6_12, &[])?;
     for (kernel, sample) in SAMPLES {
-        let names: Vec<String> =
-            sample.iter().filter(|_| !all_kernels).map(|&name| name.to_owned()).collect();
-        run(kernel, &names)?;
+        run(kernel, if all_kernels { ALL_ON_SOFT_ROCE } else { sample })?;
     }
     Ok(())
 }
 
 pub fn scenarios(kernel: Kernel, names: &[String]) -> Result<()> {
     setup::lab(kernel)?;
-    run(kernel, names)
+    run(kernel, &names.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
-fn run(kernel: Kernel, names: &[String]) -> Result<()> {
+fn run(kernel: Kernel, filters: &[&str]) -> Result<()> {
     step(&format!("Scenarios on Linux {kernel}"));
     setup::images(kernel)?;
     // With xtask selected too, the libraries built for it are used again.
     let mut tests = cargo("test --locked --package lab --package xtask --test scenarios --");
-    host::run(tests.args(names).env(Kernel::VARIABLE, kernel.series))
+    host::run(tests.args(filters).env(Kernel::VARIABLE, kernel.series))
 }

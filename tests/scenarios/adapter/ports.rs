@@ -1,0 +1,40 @@
+//! Cables and subnet managers.
+
+use lab::{Lab, Machine};
+use serde_json::json;
+
+use super::mounted;
+
+#[test]
+fn roce_cable_is_pulled_under_a_mount() {
+    let (client, _server) = mounted();
+    let watch = client.watch("");
+    let _writer = client.keep_writing("/mnt/data");
+    watch.expect("mlx5: cable pulled under a mount", "port-down");
+    client.adapter(0).pull_cable();
+    watch.wait_for(json!({"cause": "port-down"}));
+    watch.wait_for(json!({"type": "completion.error", "status": {"code": 12}}));
+    client.adapter(0).plug_cable();
+    watch.wait_for(json!({"type": "incident.resolved"}));
+    watch.stop_with_one(json!({
+        "cause": "port-down",
+        "resolution": "recovered",
+        "mounts": ["/mnt/data"],
+        "device": {"name": "mlx5_0", "port": 1},
+    }));
+}
+
+#[test]
+fn infiniband_port_loses_its_cable_and_its_subnet_manager() {
+    let (client, server) = Lab::of(Machine::MLX5_INFINIBAND).both();
+    let adapter = client.adapter(0);
+    let watch = client.watch("");
+    client.run_pair(&server, "ibv_rc_pingpong -e -n 50", false);
+    adapter.pull_cable();
+    watch.wait_for(json!({"cause": "port-down"}));
+    adapter.plug_cable();
+    watch.wait_for(json!({"cause": "no-subnet-manager"}));
+    adapter.activate_port();
+    watch.wait_for(json!({"type": "incident.resolved"}));
+    watch.stop_with_one(json!({"cause": "no-subnet-manager", "resolution": "recovered"}));
+}
