@@ -4,6 +4,7 @@
 
 mod alone;
 mod files;
+mod firmware;
 mod guests;
 mod log;
 mod scoreboard;
@@ -18,7 +19,7 @@ use crate::{dist, setup};
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(default_values = ["guests", "files"])]
+    #[arg(default_values = ["guests", "firmware", "files"])]
     parts: Vec<Part>,
     /// How often each timing is taken
     #[arg(long, default_value_t = 5)]
@@ -32,6 +33,8 @@ pub struct Args {
 enum Part {
     /// The cost of `watch`, beside bpftrace and ftrace
     Guests,
+    /// The commands that an idle `watch` sends to an adapter's firmware
+    Firmware,
     /// `replay` and `explain`, beside jq and ripgrep
     Files,
     /// False incidents under mixed healthy work
@@ -50,6 +53,10 @@ pub fn run(args: Args) -> Result<()> {
                 client.mount_nfs();
                 guests::measure(&client, &server, args.rounds);
                 alone::measure(&client, &server, args.rounds)?;
+            }
+            Part::Firmware => {
+                setup::lab(Kernel::chosen())?;
+                firmware::measure();
             }
             Part::Files => {
                 setup::packages(&[setup::BUILD, &["jq", "ripgrep", "time"]].concat())?;
