@@ -6,7 +6,9 @@
 #![doc(hidden)]
 
 pub mod command;
+mod compat;
 pub mod diagnose;
+mod knowledge;
 pub mod model;
 pub mod sink;
 pub mod source;

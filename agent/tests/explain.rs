@@ -393,7 +393,7 @@ fn the_page_of_causes_is_the_catalogue() {
     let mut page = format!(
         "# Causes\n\nEvery finding names one of these ids. They are stable, so alerts can be written against them.\n\
          `rdmatrace explain --cause ID` prints one entry. In a finding, the words in capitals are filled in.\n\n\
-         This page is generated from `agent/src/model/catalogue.rs`. To rewrite it:\n\n    {command}\n"
+         This page is generated from `agent/src/knowledge/causes.rs`. To rewrite it:\n\n    {command}\n"
     );
     let mut family = "";
     for cause in Cause::ALL {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Exit;
 use crate::diagnose::logs::{Explanation, LogDiagnosis};
 use crate::model::fact::{Fact, Value};
-use crate::model::{Cause, Device, Finding, Reading, Severity, Subject, is_false};
+use crate::model::{Cause, Device, Finding, Hypothesis, Severity, Subject, is_false};
 use crate::sink::report;
 use crate::sink::text::{Style, plain};
 use crate::source::logs::{self, progress::Progress};
@@ -118,7 +118,7 @@ fn print_cause(cause: Cause, json: bool) -> io::Result<()> {
     let article = cause.article();
     let finding = Finding::new(
         Severity::Info,
-        Reading::confirmed(cause),
+        Hypothesis::confirmed(cause),
         article.meaning,
         Subject::default(),
     );

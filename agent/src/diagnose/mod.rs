@@ -1,229 +1,162 @@
-//! Who owns what, and the rules. Nothing here does I/O or reads a clock: time is an argument.
+//! The one diagnosis behind every command. It does no I/O and reads no clock: time is an argument.
+//!
+//! An observation updates the [`state`], the [`rules`] give signals, the [`incidents`] fold and rank
+//! them, and the [`wording`] makes sentences of the result.
 
 pub mod doctor;
-mod ending;
-mod incident;
-mod ledger;
+mod incidents;
 pub mod logs;
-pub mod meaning;
 pub mod merge;
 pub mod postmortem;
 pub mod probe;
-mod qps;
+mod problem;
 mod rules;
-mod symptom;
+mod signal;
+mod state;
 pub mod usage;
-mod words;
-mod world;
+mod wording;
 
-use self::incident::{Incident, Plight};
-use self::ledger::Ledger;
-use self::rules::{Rules, Turn};
-use self::symptom::{Symptom, Weight};
-use self::world::World;
-use crate::model::probe::Confirmation;
+use self::incidents::{Incident, IncidentTracker, Step, ending};
+use self::rules::{Context, Rules};
+use self::signal::Signal;
+use self::state::HostState;
+pub use self::wording::describe;
+pub use crate::compat::diagnose::*;
 use crate::model::*;
 
 /// What follows from one observation.
 #[derive(Debug, Default)]
-pub struct Outcome {
+pub struct Reaction {
     /// The observation, joined and put into words (unless it is a tick), then what became of incidents.
     pub entries: Vec<Entry>,
     pub requests: Vec<Request>,
 }
 
-/// The diagnosis of one run of the agent.
+/// The diagnosis of one run of the agent, or of one command's input.
 pub struct Diagnosis {
-    world: World,
+    state: HostState,
     rules: Rules,
-    ledger: Ledger,
+    incidents: IncidentTracker,
     /// The latest moment seen. Sources are read in turn, so an observation may be a little older.
     now: Moment,
-    /// Empty between observations, and kept for its room.
-    symptoms: Vec<Symptom>,
+    /// Empty between observations; kept so that each one need not allocate.
+    signals: Vec<Signal>,
 }
 
 impl Diagnosis {
     /// Incident ids are derived from `run`.
     pub fn new(run: &str) -> Self {
         Self {
-            world: World::default(),
+            state: HostState::default(),
             rules: Rules::default(),
-            ledger: Ledger::new(run),
+            incidents: IncidentTracker::new(run),
             now: Moment::default(),
-            symptoms: Vec::new(),
+            signals: Vec::new(),
         }
     }
 
-    pub fn observe(&mut self, observation: Observation) -> Outcome {
-        let mut entry = unworded(observation);
-        let mut outcome = self.interpret(&mut entry);
+    pub fn observe(&mut self, Observation { at, subject, event }: Observation) -> Reaction {
+        let (severity, message) = (Severity::Info, String::new());
+        let mut entry = Entry { at, severity, message, incident: None, subject, event };
+        let mut reaction = self.interpret(&mut entry);
         if entry.event != Event::Tick {
-            outcome.entries.insert(0, entry);
+            reaction.entries.insert(0, entry);
         }
-        outcome
+        reaction
     }
 
-    /// Takes an entry as an observation, and joins and words it in place. It is not in the outcome.
-    fn interpret(&mut self, entry: &mut Entry) -> Outcome {
+    /// Takes an entry as an observation, and joins and words it in place. It is not in the reaction.
+    fn interpret(&mut self, entry: &mut Entry) -> Reaction {
         if entry.at.mono >= self.now.mono {
             self.now = entry.at;
         }
-        self.world.join(entry);
-        (entry.severity, entry.message) = words::say(&entry.subject, &entry.event);
+        self.state.join(entry);
+        wording::word(entry, &self.state);
         entry.incident = None;
-        if rules::is_probe(entry) {
-            entry.severity = Severity::Info;
+        if self.state.is_of_a_new_qp(entry) {
+            self.incidents.forget_qp(&entry.subject);
         }
-        if self.world.is_of_a_new_qp(entry) {
-            self.ledger.forget_qp(&entry.subject);
-        }
-        let mut turn = Turn {
+        let mut context = Context {
             entry,
-            world: &self.world,
+            state: &self.state,
+            incidents: &self.incidents,
             now: self.now.mono,
-            symptoms: std::mem::take(&mut self.symptoms),
+            signals: std::mem::take(&mut self.signals),
             requests: Vec::new(),
-            refused: 0,
+            dropped: 0,
         };
-        self.rules.apply(&mut turn);
-        let Turn { mut symptoms, requests, refused, .. } = turn;
-        self.world.refused += refused;
-        let mut outcome = Outcome { entries: Vec::new(), requests };
-        self.world.learn(entry);
+        self.rules.apply(&mut context);
+        let Context { mut signals, requests, dropped, .. } = context;
+        self.state.dropped += dropped;
+        self.state.update(entry);
 
-        match &entry.event {
-            Event::ProbeResult(result) => symptoms.extend(self.confirmation(result, entry)),
-            Event::AgentLoss(Loss { source, .. }) if source == "ring" => {
-                outcome.requests.push(Request::Inventory)
-            }
-            Event::AgentCoverage(CoverageReport { gap_ms: Some(_), .. }) => {
-                outcome.requests.extend([Request::Refresh, Request::Inventory])
-            }
-            Event::DeviceCensus if self.world.devices.is_empty() => {
-                (entry.severity, entry.message) =
-                    (Severity::Warning, "There is no RDMA device here; waiting for one".to_owned());
-            }
-            Event::QpState(QpTransition { new_state: QpState::ERR, old_state, .. })
-                if *old_state != Some(QpState::ERR) =>
-            {
-                symptoms
-                    .extend(self.ledger.holds_qp(&entry.subject).then(|| Symptom::aside(entry)));
-            }
-            _ => {}
-        }
-        for symptom in symptoms.drain(..) {
+        let mut reaction = Reaction { entries: Vec::new(), requests };
+        for signal in signals.drain(..) {
             // A reading that comes again every second stays routine.
-            let repeats = symptom.repeats;
-            let incident = self.file(symptom, &mut outcome);
+            let repeats = signal.repeats;
+            let incident = self.file(signal, &mut reaction);
             entry.incident = incident.filter(|_| !repeats).or(entry.incident.take());
         }
-        symptoms.shrink_to(4);
-        self.symptoms = symptoms;
+        signals.shrink_to(4);
+        self.signals = signals;
         if entry.event == Event::Tick {
-            self.review(&mut outcome);
+            self.review(&mut reaction);
         }
-        outcome
+        reaction
     }
 
-    /// Returns the id of the symptom's incident.
-    fn file(&mut self, symptom: Symptom, outcome: &mut Outcome) -> Option<String> {
-        let incident = self.ledger.file(symptom, self.now, &mut outcome.entries)?;
-        let is_about_the_path =
-            matches!(incident.reading.cause, Cause::PeerUnreachable | Cause::ServerNotResponding);
-        if let (Some(peer), true) =
-            (incident.subject.addr(), is_about_the_path && !incident.was_probed)
-        {
-            incident.was_probed = true;
-            let device = incident.subject.device_name().map(str::to_owned);
-            outcome.requests.push(Request::Probe { incident: incident.id.clone(), device, peer });
-        }
-        let (id, scope, plight) =
-            (incident.id.clone(), incident.scope.clone(), plight_of(incident, &self.rules));
-        outcome.entries.extend(self.ledger.announce(scope, plight, self.now));
-        Some(id)
-    }
-
-    /// What a probe's answer makes of the incident that asked for it.
-    fn confirmation(&self, result: &Confirmation, entry: &Entry) -> Option<Symptom> {
-        let incident = self.ledger.incidents().find(|incident| incident.id == result.asked_for)?;
-        let (reading, weight) = match result.found {
-            Some(Cause::Harmless) if incident.reading.cause == Cause::ServerNotResponding => {
-                (Reading::confirmed(Cause::ServerNotResponding), Weight::Refusal)
-            }
-            // A path that is alive now says nothing of a moment ago.
-            Some(Cause::Harmless) | None => (incident.reading, Weight::Aside),
-            // A probe sees these for itself, and only infers the others.
-            Some(
-                cause @ (Cause::PeerUnreachable
-                | Cause::PathBlocked
-                | Cause::PortDown
-                | Cause::WrongDevice),
-            ) => (Reading::confirmed(cause), Weight::Probe),
-            Some(cause) => (Reading::likely(cause, &[]), Weight::Probe),
+    /// Returns the id of the signal's incident.
+    fn file(&mut self, signal: Signal, reaction: &mut Reaction) -> Option<String> {
+        let now = self.now;
+        let mut report = |incident: &Incident, step: Step| {
+            reaction.entries.push(wording::incident_line(incident, step, now))
         };
-        let symptom = Symptom::new(entry, reading, weight, result.text.trim_end_matches('.'));
-        Some(Symptom {
-            scope: incident.scope.clone(),
-            subject: incident.subject.clone(),
-            severity: Severity::Warning,
-            ..symptom
-        })
+        let incident = self.incidents.file(signal, now.mono, &mut report)?;
+        incident.report(self.rules.services.impact_on(&incident.services), now.mono, &mut report);
+        reaction.requests.extend(incident.probe_request());
+        Some(incident.id.clone())
     }
 
-    fn review(&mut self, outcome: &mut Outcome) {
-        let (world, rules, now) = (&self.world, &self.rules, self.now);
-        let judge = |incident: &Incident, ledger: &Ledger| {
-            (plight_of(incident, rules), ending::of(incident, ledger, world, rules, now.mono))
+    fn review(&mut self, reaction: &mut Reaction) {
+        let (state, rules, now) = (&self.state, &self.rules, self.now);
+        let judge = |incident: &Incident, tracker: &IncidentTracker| {
+            let impact = rules.services.impact_on(&incident.services);
+            (impact, ending::progress(incident, tracker, state, rules, now.mono))
         };
-        outcome.entries.extend(self.ledger.review(now, judge));
-        for (table, refused) in [
-            ("the table of QPs and connections", &mut self.world.refused),
-            ("the table of incidents", &mut self.ledger.refused),
+        self.incidents.review(now.mono, judge, &mut |incident, step| {
+            reaction.entries.push(wording::incident_line(incident, step, now))
+        });
+        for (table, dropped) in [
+            ("the table of QPs and connections", &mut self.state.dropped),
+            ("the table of incidents", &mut self.incidents.dropped),
         ] {
-            if *refused > 0 {
-                let event = Event::AgentLoss(Loss {
-                    source: table.to_owned(),
-                    lost: std::mem::take(refused),
-                });
-                outcome.entries.push(describe(Observation {
-                    at: now,
-                    subject: Subject::default(),
-                    event,
-                }));
+            if *dropped > 0 {
+                let loss = Loss { source: table.to_owned(), lost: std::mem::take(dropped) };
+                let (subject, event) = (Subject::default(), Event::AgentLoss(loss));
+                reaction.entries.push(describe(Observation { at: now, subject, event }));
             }
         }
+    }
+
+    /// Ends the input of a one-shot command: runs the rules that need all of it, and gives the findings.
+    pub(crate) fn conclude(&mut self) -> Vec<Finding> {
+        let signals = self.rules.conclude(&self.state);
+        self.incidents.file_all(signals, self.now.mono);
+        self.findings()
     }
 
     /// Observations from which a new diagnosis learns all that this one knows of the host, `agent.start` first.
     pub fn inventory(&self, at: Moment) -> Vec<Observation> {
-        self.world.inventory(at)
+        self.state.inventory(at)
     }
 
     /// The open incidents, the root cause first.
     pub fn findings(&self) -> Vec<Finding> {
-        let mut open: Vec<&Incident> = self.ledger.incidents().collect();
-        open.sort_by_key(|incident| std::cmp::Reverse(incident.weight));
-        open.into_iter().map(Incident::finding).collect()
+        self.incidents.ranked().into_iter().map(wording::finding).collect()
     }
 
     /// How many incidents there have been, and how many of them are open.
     pub fn incident_counts(&self) -> (u64, u64) {
-        (self.ledger.opened, self.ledger.incidents().count() as u64)
+        (self.incidents.opened, self.incidents.open().count() as u64)
     }
-}
-
-fn plight_of(incident: &Incident, rules: &Rules) -> Plight {
-    let mut plights = incident.services.iter().map(|&service| rules.services.plight_of(service));
-    plights.find(|plight| plight.is_stuck).unwrap_or_default()
-}
-
-/// Puts an observation into words as it is, joined to nothing.
-pub fn describe(observation: Observation) -> Entry {
-    let (severity, message) = words::say(&observation.subject, &observation.event);
-    Entry { severity, message, ..unworded(observation) }
-}
-
-fn unworded(Observation { at, subject, event }: Observation) -> Entry {
-    Entry { at, severity: Severity::Info, message: String::new(), incident: None, subject, event }
 }

@@ -224,6 +224,9 @@ pub struct Loss {
 pub struct Counters {
     pub counters: Vec<Counter>,
     pub interval_ms: u64,
+    /// The port's packet counters could not be read, so their absence does not mean that it was idle.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub packets_unknown: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -406,7 +409,7 @@ pub struct Controller {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LogLine {
     pub text: String,
-    /// The fault that this line alone shows.
+    /// The fault that this line alone shows. The diagnosis works it out from the text; it is not recorded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suggests: Option<Cause>,
 }

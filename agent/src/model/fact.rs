@@ -34,24 +34,6 @@ impl Value {
         }
     }
 
-    /// What it means, as a clause. `driver` matters to vendor codes only.
-    pub fn meaning(self, driver: Option<&str>) -> String {
-        let meaning = match self {
-            Self::Status(code) => code.meaning(),
-            Self::Cm(code) => code.meaning(),
-            Self::Reject(code) => code.meaning(),
-            Self::Errno(code) => code.meaning(),
-            Self::Async(code) => code.meaning(),
-            Self::Port(code) => code.meaning(),
-            Self::Vendor(0) => "the driver adds nothing to the status",
-            Self::Vendor(code) => match vendor::note(driver, code) {
-                Some(note) => return note,
-                None => "no meaning is known: go by the status",
-            },
-        };
-        meaning.to_owned()
-    }
-
     /// Whether it only says that a step went well.
     pub fn is_success(self) -> bool {
         use {AsyncEvent as A, CmEvent as C};
@@ -246,6 +228,8 @@ pub enum Sign {
     Over(Cause),
     /// This consumer runs over RDMA here.
     Uses(Consumer),
+    /// The port that is being listed is an Ethernet port.
+    EthernetPort,
 }
 
 impl Sign {
@@ -261,7 +245,7 @@ impl Sign {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Claim {
     pub weight: Weight,
-    pub reading: Reading,
+    pub reading: Hypothesis,
     /// A sentence for the finding.
     pub words: &'static str,
     /// The line is the same over TCP, so it counts only if the log shows that this one uses RDMA.
@@ -281,7 +265,7 @@ pub enum Weight {
 }
 
 impl Weight {
-    pub const fn claim(self, reading: Reading, words: &'static str) -> Claim {
+    pub const fn claim(self, reading: Hypothesis, words: &'static str) -> Claim {
         Claim { weight: self, reading, words, only_if: None }
     }
 }

@@ -69,36 +69,15 @@ pub struct Finding {
     pub subject: Subject,
 }
 
-impl Finding {
-    /// A finding with the catalogue's next steps, and no evidence yet.
-    pub fn new(
-        severity: Severity,
-        reading: Reading,
-        message: impl Into<String>,
-        subject: Subject,
-    ) -> Self {
-        let verdict = Verdict {
-            cause: reading.cause,
-            confidence: reading.confidence,
-            alternatives: reading.alternatives.to_vec(),
-            evidence: Vec::new(),
-            next_steps: reading.cause.next_steps(&subject),
-            counts: Counts::default(),
-            truncated: false,
-        };
-        Self { severity, message: message.into(), verdict, subject }
-    }
-}
-
 /// The cause that some signals support, and the others that give the same signals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reading {
+pub struct Hypothesis {
     pub cause: Cause,
     pub confidence: Confidence,
     pub alternatives: &'static [Cause],
 }
 
-impl Reading {
+impl Hypothesis {
     pub const fn possible(cause: Cause, alternatives: &'static [Cause]) -> Self {
         Self { cause, confidence: Confidence::Possible, alternatives }
     }
@@ -109,6 +88,11 @@ impl Reading {
 
     pub const fn confirmed(cause: Cause) -> Self {
         Self { cause, confidence: Confidence::Confirmed, alternatives: &[] }
+    }
+
+    /// The same, with no more confidence than `limit`.
+    pub(crate) fn at_most(self, limit: Confidence) -> Self {
+        Self { confidence: self.confidence.min(limit), ..self }
     }
 }
 

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Moment, Observation, Severity, Subject};
+use super::{Event, Moment, Observation, Severity, Subject, probe};
 
 /// The version of the JSON. It changes only if a field is removed or changes its meaning.
 pub const SCHEMA: u32 = 1;
@@ -33,6 +33,24 @@ impl Entry {
         let is_asked_for =
             ["agent.", "merge."].iter().any(|family| self.event.kind().starts_with(family));
         self.severity == Severity::Info && self.incident.is_none() && !is_asked_for
+    }
+
+    /// A probe fails on purpose, on this host and on the one that it connects to.
+    pub(crate) fn is_of_a_probe(&self) -> bool {
+        let local = match &self.event {
+            Event::CmRefused(refusal) => refusal.local,
+            _ => None,
+        };
+        let mut ports = [local, self.subject.peer].into_iter().filter_map(|peer| peer?.port);
+        self.subject.is_a_probe()
+            || ports
+                .any(|port| port == probe::UNUSED_PORT || port == probe::cm_port(probe::SERVE_PORT))
+    }
+}
+
+impl Subject {
+    pub(crate) fn is_a_probe(&self) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.comm.as_deref() == Some(probe::PROCESS))
     }
 }
 

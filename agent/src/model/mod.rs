@@ -1,9 +1,7 @@
-//! Observations, findings, codes and the catalogue of causes. Nothing here does I/O.
+//! Observations, findings and codes. Nothing here does I/O.
 
-mod catalogue;
 mod cause;
 mod code;
-pub mod driver;
 mod event;
 pub mod fact;
 mod finding;
@@ -14,7 +12,6 @@ pub mod recording;
 mod request;
 mod subject;
 mod time;
-pub mod vendor;
 
 pub use cause::Cause;
 pub use code::*;
@@ -25,6 +22,8 @@ pub use line::*;
 pub use request::Request;
 pub use subject::*;
 pub use time::*;
+
+pub use crate::compat::model::*;
 
 /// For `skip_serializing_if`: a flag appears only when it is set.
 pub(crate) fn is_false(flag: &bool) -> bool {

@@ -6,8 +6,6 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::driver::{self, Driver};
-
 /// The name of a device, driver, command or module. Each event copies several, so it is kept inline.
 pub type Name = compact_str::CompactString;
 
@@ -36,6 +34,15 @@ impl Subject {
 
     pub fn device_name(&self) -> Option<&str> {
         self.device.as_ref().map(|device| device.name.as_str())
+    }
+
+    pub(crate) fn driver_name(&self) -> Option<&str> {
+        self.device.as_ref()?.driver.as_deref()
+    }
+
+    /// The NVMe controller that owns it.
+    pub(crate) fn controller(&self) -> Option<&str> {
+        self.owner.as_ref()?.controller.as_deref()
     }
 
     /// The peer's IP address.
@@ -122,11 +129,6 @@ pub struct Device {
 impl Device {
     pub fn new(name: &str, port: Option<u32>) -> Self {
         Self { name: name.into(), port, ..Self::default() }
-    }
-
-    /// Its driver's row, if there is one.
-    pub fn known_driver(&self) -> Option<&'static Driver> {
-        driver::named(self.driver.as_deref()?)
     }
 }
 
@@ -247,6 +249,11 @@ impl Owner {
 
     pub fn of_process(pid: u32, comm: &str) -> Self {
         Self { pid: Some(pid), comm: Some(comm.into()), ..Self::default() }
+    }
+
+    /// The id of its Slurm job, pod or container.
+    pub(crate) fn workload(&self) -> Option<&str> {
+        self.job.as_deref().or(self.pod.as_deref()).or(self.container.as_deref())
     }
 
     /// The kernel lists rdma_cm as the owner of every QP that it makes for a consumer.

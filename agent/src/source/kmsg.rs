@@ -9,8 +9,8 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::logs::kernel::{Faults, concerns_rdma};
-use super::logs::words;
 use super::{Closed, Feed, clock};
+use crate::knowledge::log_words as words;
 use crate::model::{Coverage, Device, Event, LogLine, Loss, Mono, Observation, Subject};
 
 const NAME: &str = "kmsg";
@@ -47,8 +47,8 @@ pub fn so_far() -> io::Result<Vec<Observation>> {
     let (mut lines, mut faults) = (VecDeque::new(), VecDeque::new());
     for order in 0..MOST_RECORDS {
         let Some(record) = log.next()? else { break };
-        let Some((subject, line)) = log.sieve.take(&record) else { continue };
-        let kept = if line.suggests.is_some() { &mut faults } else { &mut lines };
+        let Some(Kept { subject, line, is_fault }) = log.filter.take(&record) else { continue };
+        let kept = if is_fault { &mut faults } else { &mut lines };
         if kept.len() == KEPT {
             kept.pop_front();
         }
@@ -77,8 +77,8 @@ fn relay(mut log: Log, feed: &Feed) -> Result<io::Error, Closed> {
         }
         match log.next() {
             Ok(Some(record)) => {
-                let line = log.sieve.take(&record).filter(|(_, line)| allowance.admits(line));
-                if let Some((subject, line)) = line {
+                let line = log.filter.take(&record).filter(|kept| allowance.admits(kept.is_fault));
+                if let Some(Kept { subject, line, .. }) = line {
                     feed.send_event(subject, Event::KernelLog(line))?;
                 }
             }
@@ -90,7 +90,7 @@ fn relay(mut log: Log, feed: &Feed) -> Result<io::Error, Closed> {
 
 struct Log {
     file: File,
-    sieve: Sieve,
+    filter: Filter,
     last_sequence: Option<u64>,
     /// Records, about anything, that were overwritten before they could be read.
     overrun: u64,
@@ -105,7 +105,7 @@ impl Log {
                 if denied { "; it needs CAP_SYSLOG, or kernel.dmesg_restrict=0" } else { "" };
             io::Error::new(error.kind(), format!("cannot read {PATH}: {error}{hint}"))
         })?;
-        Ok(Self { file, sieve: Sieve::default(), last_sequence: None, overrun: 0 })
+        Ok(Self { file, filter: Filter::default(), last_sequence: None, overrun: 0 })
     }
 
     /// The next record, or `None` if there is none yet.
@@ -167,25 +167,32 @@ impl Record {
     }
 }
 
-/// Keeps the lines about RDMA.
+/// Keeps the kernel's lines about RDMA.
 #[derive(Default)]
-struct Sieve(Faults);
+struct Filter(Faults);
 
-impl Sieve {
-    fn take(&mut self, record: &Record) -> Option<(Subject, LogLine)> {
-        let lower = record.text.to_ascii_lowercase();
-        let fault = record.is_trusted().then(|| self.0.see(&record.text, &lower)).flatten();
-        if fault.is_none() && !concerns_rdma(&lower) {
+struct Kept {
+    subject: Subject,
+    line: LogLine,
+    /// The table of the kernel's lines knows it, so it must not be crowded out.
+    is_fault: bool,
+}
+
+impl Filter {
+    fn take(&mut self, record: &Record) -> Option<Kept> {
+        let lower = record.is_trusted().then(|| record.text.to_ascii_lowercase())?;
+        let fault = self.0.see(&record.text, &lower);
+        let is_fault = fault.is_some();
+        if !is_fault && !concerns_rdma(&lower) {
             return None;
         }
-        let suggests = fault.as_ref().map(|fault| fault.cause);
         let text = match fault.and_then(|fault| fault.heading) {
             Some(heading) => format!("{heading}, in {}", record.text.trim()),
             None => record.text.clone(),
         };
         let mut subject = words::subject(&text);
         subject.device = subject.device.or_else(|| device_at_pci_address(&text));
-        Some((subject, LogLine { text, suggests }))
+        Some(Kept { subject, line: LogLine { text, suggests: None }, is_fault })
     }
 }
 
@@ -216,8 +223,8 @@ impl Allowance {
         (now >= self.ends).then(|| std::mem::replace(self, fresh).dropped)
     }
 
-    fn admits(&mut self, line: &LogLine) -> bool {
-        let left = if line.suggests.is_some() { &mut self.faults } else { &mut self.lines };
+    fn admits(&mut self, is_fault: bool) -> bool {
+        let left = if is_fault { &mut self.faults } else { &mut self.lines };
         let admitted = *left > 0;
         *left = left.saturating_sub(1);
         self.dropped += u64::from(!admitted);
@@ -228,15 +235,14 @@ impl Allowance {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Cause;
 
-    fn sift(raw: &str) -> Option<(Subject, LogLine)> {
-        Sieve::default().take(&Record::parse(raw).unwrap())
+    fn sift(raw: &str) -> Option<Kept> {
+        Filter::default().take(&Record::parse(raw).unwrap())
     }
 
     #[test]
     fn only_lines_about_rdma_pass_with_their_subject() {
-        let (subject, line) =
+        let Kept { subject, line, .. } =
             sift("6,9,5000,-;infiniband rxe0: set down\n DEVICE=+net:eth0\n").unwrap();
         assert_eq!(subject.device_name(), Some("rxe0"));
         assert_eq!(line, LogLine { text: "infiniband rxe0: set down".into(), suggests: None });
@@ -244,25 +250,24 @@ mod tests {
     }
 
     #[test]
-    fn a_line_that_any_user_could_have_logged_suggests_nothing() {
-        let suggests = |start| {
-            sift(&format!("{start}rpcrdma: Unknown symbol ib_drain_qp\n")).unwrap().1.suggests
+    fn a_line_that_any_user_could_have_logged_is_left_out() {
+        let is_fault = |start| {
+            sift(&format!("{start}rpcrdma: Unknown symbol ib_drain_qp\n")).map(|kept| kept.is_fault)
         };
-        assert_eq!(suggests("4,1,1,-;"), Some(Cause::ModuleMismatch));
-        assert_eq!(suggests("12,1,1,-;"), Some(Cause::ModuleMismatch));
-        assert_eq!(suggests("12,1,1,-;logger[77]: "), None);
-        assert_eq!(suggests("28,1,1,-;"), None);
+        assert_eq!(is_fault("4,1,1,-;"), Some(true));
+        assert_eq!(is_fault("12,1,1,-;"), Some(true));
+        assert_eq!(is_fault("12,1,1,-;logger[77]: "), None);
+        assert_eq!(is_fault("28,1,1,-;"), None);
     }
 
     #[test]
     fn a_storm_is_counted_and_hides_no_fault() {
         let mut allowance = Allowance::default();
         assert_eq!(allowance.renew(Mono(0)), Some(0));
-        let line = |suggests| LogLine { text: String::new(), suggests };
-        assert_eq!((0..1000).filter(|_| allowance.admits(&line(None))).count(), 100);
-        assert!(allowance.admits(&line(Some(Cause::DeviceFatal))));
+        assert_eq!((0..1000).filter(|_| allowance.admits(false)).count(), 100);
+        assert!(allowance.admits(true));
         assert_eq!(allowance.renew(Mono(999_999)), None);
         assert_eq!(allowance.renew(Mono(1_000_000)), Some(900));
-        assert!(allowance.admits(&line(None)));
+        assert!(allowance.admits(false));
     }
 }

@@ -2,26 +2,28 @@
 
 use super::{Advice, Port, Summary, ports};
 use crate::diagnose::meaning::UNANSWERED;
-use crate::diagnose::words::{count_of, list_of};
+use crate::diagnose::wording::phrases::{count_of, list_of};
 use crate::model::driver::{self, Meaning};
 use crate::model::setup::Setup;
-use crate::model::{Cause, Counter, Finding, Reading, Severity};
+use crate::model::{Cause, Counter, Finding, Hypothesis, Severity};
 
 const SHOW: &str = "grep -v '^0$' /sys/class/infiniband/*/ports/*/*counters/*, twice";
 
 /// What a rise points to. Retries, congestion marks and flushes come with healthy use.
-fn reading(port: Port, counter: &Counter) -> Option<Reading> {
+fn reading(port: Port, counter: &Counter) -> Option<Hypothesis> {
     Some(match driver::meaning(port.device.driver.as_deref(), &counter.name)? {
-        Meaning::LinkError => Reading::likely(Cause::LinkErrors, &[]),
-        Meaning::LinkDowned => Reading::likely(Cause::LinkFlapping, &[]),
-        Meaning::Discard => Reading::possible(Cause::Congestion, &[Cause::PortDown]),
-        Meaning::PartitionViolation => Reading::likely(Cause::PkeyMismatch, &[]),
+        Meaning::LinkError => Hypothesis::likely(Cause::LinkErrors, &[]),
+        Meaning::LinkDowned => Hypothesis::likely(Cause::LinkFlapping, &[]),
+        Meaning::Discard => Hypothesis::possible(Cause::Congestion, &[Cause::PortDown]),
+        Meaning::PartitionViolation => Hypothesis::likely(Cause::PkeyMismatch, &[]),
         Meaning::RetriesExceeded => UNANSWERED,
-        Meaning::RnrRetriesExceeded => Reading::likely(Cause::ReceiverNotReady, &[]),
-        Meaning::AccessRefused | Meaning::AccessDenied => Reading::likely(Cause::RemoteAccess, &[]),
-        Meaning::RemoteOperation => Reading::likely(Cause::RemoteOperation, &[]),
-        Meaning::LocalProtection => Reading::likely(Cause::LocalProtection, &[]),
-        Meaning::LocalLength => Reading::likely(Cause::MessageTooLong, &[]),
+        Meaning::RnrRetriesExceeded => Hypothesis::likely(Cause::ReceiverNotReady, &[]),
+        Meaning::AccessRefused | Meaning::AccessDenied => {
+            Hypothesis::likely(Cause::RemoteAccess, &[])
+        }
+        Meaning::RemoteOperation => Hypothesis::likely(Cause::RemoteOperation, &[]),
+        Meaning::LocalProtection => Hypothesis::likely(Cause::LocalProtection, &[]),
+        Meaning::LocalLength => Hypothesis::likely(Cause::MessageTooLong, &[]),
         _ => return None,
     })
 }
@@ -70,7 +72,7 @@ pub fn check(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
     }
 }
 
-fn rising(port: Port, reading: Reading) -> Finding {
+fn rising(port: Port, reading: Hypothesis) -> Finding {
     let is_the_link = matches!(reading.cause, Cause::LinkErrors | Cause::LinkFlapping);
     let severity = if is_the_link { Severity::Error } else { Severity::Warning };
     let mut finding =
@@ -82,23 +84,28 @@ fn rising(port: Port, reading: Reading) -> Finding {
     finding
 }
 
-fn full(port: Port, reading: Reading) -> Finding {
+fn full(port: Port, reading: Hypothesis) -> Finding {
     let message = format!(
         "{port} has a saturated counter: there were many errors, and new ones no longer show."
     );
-    Finding::new(Severity::Warning, Reading::possible(reading.cause, &[]), message, port.subject())
-        .advising(["perfquery -R -C DEVICE -P PORT resets the counters; then look again."])
+    Finding::new(
+        Severity::Warning,
+        Hypothesis::possible(reading.cause, &[]),
+        message,
+        port.subject(),
+    )
+    .advising(["perfquery -R -C DEVICE -P PORT resets the counters; then look again."])
 }
 
 fn history(port: Port, sampled: bool) -> Finding {
     let (reading, message) = if sampled {
         (
-            Reading::likely(Cause::Harmless, &[]),
+            Hypothesis::likely(Cause::Harmless, &[]),
             format!("{port} has old error counts, which did not rise just now."),
         )
     } else {
         (
-            Reading::possible(Cause::Harmless, &[]),
+            Hypothesis::possible(Cause::Harmless, &[]),
             format!(
                 "{port} has error counts, of any age: one reading cannot tell whether they rise."
             ),

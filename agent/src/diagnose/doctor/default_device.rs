@@ -1,9 +1,9 @@
 //! The device that a program gets when it names none: the first in libibverbs' list.
 
 use super::{Advice, Port, Summary, library, ports_of};
-use crate::diagnose::words::count_of;
+use crate::diagnose::wording::phrases::count_of;
 use crate::model::setup::Setup;
-use crate::model::{Cause, DeviceInfo, Finding, Reading, Severity, Subject};
+use crate::model::{Cause, DeviceInfo, Finding, Hypothesis, Severity, Subject};
 
 pub fn check(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
     if setup.filtered {
@@ -29,8 +29,8 @@ pub fn check(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
     better.sort_by_key(|(other, _)| (qps(setup, other) == 0, other.is_virtual));
     if let Some((other, flaw)) = better.first() {
         let (verb, reading, source): (_, fn(_, _) -> _, _) = match order {
-            Some((_, source)) => ("get", Reading::likely, source),
-            None => ("may get", Reading::possible, "the order of the devices was not captured"),
+            Some((_, source)) => ("get", Hypothesis::likely, source),
+            None => ("may get", Hypothesis::possible, "the order of the devices was not captured"),
         };
         let message = format!(
             "Programs that name no device {verb} {}, which {flaw}. They probably want {}.",

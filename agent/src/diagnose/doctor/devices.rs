@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Advice, Summary, knows_the_devices, listing, logged, services};
-use crate::diagnose::words::list_of;
+use crate::diagnose::wording::phrases::list_of;
 use crate::model::setup::Setup;
-use crate::model::{Cause, DeviceInfo, Finding, Listing, Reading, Severity, Subject};
+use crate::model::{Cause, DeviceInfo, Finding, Hypothesis, Listing, Severity, Subject};
 
 /// Network drivers, and the module that gives each one's adapters their RDMA devices.
 const HALVES: [(&str, &str); 5] = [
@@ -30,7 +30,7 @@ pub fn presence(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
         let message = format!("There is no RDMA device called {name}.");
         let finding = Finding::new(
             Severity::Error,
-            Reading::confirmed(Cause::NoDevice),
+            Hypothesis::confirmed(Cause::NoDevice),
             message,
             Subject::of_device(name, None),
         );
@@ -49,7 +49,7 @@ pub fn presence(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
         .filter(|device| in_netlink.is_some_and(|names| !names.contains(&device.name)))
     {
         let message = format!("{} is half removed: something still holds it.", device.name);
-        let reading = Reading::possible(Cause::DeviceRemoved, &[Cause::NoDevice]);
+        let reading = Hypothesis::possible(Cause::DeviceRemoved, &[Cause::NoDevice]);
         let finding =
             Finding::new(Severity::Error, reading, message, Subject::of_device(&device.name, None));
         findings.push(finding.citing("sysfs", "sysfs has it and netlink does not; a device of another network namespace looks the same").advising([
@@ -61,7 +61,7 @@ pub fn presence(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
         let message = "An adapter has failed since the host was started; it may have recovered.";
         let mut finding = Finding::new(
             Severity::Warning,
-            Reading::likely(Cause::DeviceFatal, &[]),
+            Hypothesis::likely(Cause::DeviceFatal, &[]),
             message,
             subject.clone(),
         );
@@ -85,7 +85,7 @@ fn described(device: &DeviceInfo) -> String {
 
 pub fn stuck_devices(listing: &Listing) -> impl Iterator<Item = Finding> {
     listing.stuck().map(|(name, reason)| {
-        let reading = Reading::likely(Cause::DeviceFatal, &[Cause::DeviceRemoved]);
+        let reading = Hypothesis::likely(Cause::DeviceFatal, &[Cause::DeviceRemoved]);
         let finding = Finding::new(
             Severity::Critical,
             reading,
@@ -103,7 +103,7 @@ fn none_at_all(setup: &Setup) -> Finding {
         ),
         None => "This host has no RDMA device.".to_owned(),
     };
-    let mut finding = Finding::new(Severity::Error, Reading::confirmed(Cause::NoDevice), message, Subject::default())
+    let mut finding = Finding::new(Severity::Error, Hypothesis::confirmed(Cause::NoDevice), message, Subject::default())
         .citing("sysfs", "/sys/class/infiniband lists nothing")
         .advising([
             "lspci -k | grep -A3 -i -E 'infiniband|ethernet', for the adapter and its driver",
@@ -145,7 +145,7 @@ pub fn firmware(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
                 format!("{device} has firmware {oldest}, and an equal adapter has {newest}.");
             let finding = Finding::new(
                 Severity::Warning,
-                Reading::confirmed(Cause::FirmwareMismatch),
+                Hypothesis::confirmed(Cause::FirmwareMismatch),
                 message,
                 Subject::of_device(device, None),
             );

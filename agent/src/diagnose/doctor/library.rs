@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 
 use super::{Advice, Summary, listing};
-use crate::diagnose::words::list_of;
+use crate::diagnose::wording::phrases::list_of;
 use crate::model::setup::{Access, Setup, Verbs};
-use crate::model::{Cause, DeviceInfo, Finding, Reading, Severity, Subject};
+use crate::model::{Cause, DeviceInfo, Finding, Hypothesis, Severity, Subject};
 
 const CORE_ABI: RangeInclusive<u32> = 3..=6;
 const ANY: RangeInclusive<u32> = 0..=u32::MAX;
@@ -35,13 +35,13 @@ const PROVIDERS: &[(&str, &[&str], RangeInclusive<u32>)] = &[
 #[derive(PartialEq)]
 struct Obstacle {
     severity: Severity,
-    reading: Reading,
+    reading: Hypothesis,
     because: String,
     seen: String,
     steps: &'static [&'static str],
 }
 
-fn obstacle(reading: Reading, because: impl Into<String>, seen: impl Into<String>) -> Obstacle {
+fn obstacle(reading: Hypothesis, because: impl Into<String>, seen: impl Into<String>) -> Obstacle {
     Obstacle {
         severity: Severity::Error,
         reading,
@@ -96,7 +96,7 @@ pub fn check(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
             "Programs that connect through librdmacm find no device: its device file is missing.";
         let finding = Finding::new(
             Severity::Warning,
-            Reading::confirmed(Cause::NoDevice),
+            Hypothesis::confirmed(Cause::NoDevice),
             message,
             Subject::default(),
         );
@@ -144,10 +144,10 @@ fn obstacle_of(setup: &Setup, verbs: &Verbs, device: &DeviceInfo) -> Option<Obst
     let found = in_the_kernel(setup, verbs, device).or_else(|| in_user_space(setup, verbs, device));
     match (found, is_listed) {
         (Some(found), Some(_)) => {
-            Some(Obstacle { reading: Reading::confirmed(found.reading.cause), ..found })
+            Some(Obstacle { reading: Hypothesis::confirmed(found.reading.cause), ..found })
         }
         (None, Some(_)) => Some(obstacle(
-            Reading::likely(Cause::ProviderMissing, &[Cause::AbiMismatch]),
+            Hypothesis::likely(Cause::ProviderMissing, &[Cause::AbiMismatch]),
             "no provider of libibverbs accepts it",
             format!("its driver is {}", device.driver.as_deref().unwrap_or("unknown")),
         )),
@@ -169,7 +169,7 @@ fn denied(verbs: &Verbs, device: &DeviceInfo) -> Option<Obstacle> {
             "Install rdma-core's udev rules, which open the files to everyone, or join the group that owns them.",
         ],
         ..obstacle(
-            Reading::confirmed(Cause::NoDevice),
+            Hypothesis::confirmed(Cause::NoDevice),
             "this user may not open the device file",
             seen,
         )
@@ -188,7 +188,7 @@ fn in_the_kernel(setup: &Setup, verbs: &Verbs, device: &DeviceInfo) -> Option<Ob
             severity: Severity::Warning,
             steps: &["modprobe ib_uverbs, on the host"],
             ..obstacle(
-                Reading::confirmed(Cause::ModuleMissing),
+                Hypothesis::confirmed(Cause::ModuleMissing),
                 "ib_uverbs is not loaded",
                 "/sys/class/infiniband_verbs does not exist",
             )
@@ -201,7 +201,7 @@ fn in_the_kernel(setup: &Setup, verbs: &Verbs, device: &DeviceInfo) -> Option<Ob
             CORE_ABI.end()
         );
         return Some(obstacle(
-            Reading::likely(Cause::AbiMismatch, &[]),
+            Hypothesis::likely(Cause::AbiMismatch, &[]),
             "the kernel's verbs interface has another version",
             seen,
         ));
@@ -214,7 +214,7 @@ fn in_the_kernel(setup: &Setup, verbs: &Verbs, device: &DeviceInfo) -> Option<Ob
         severity: if has_another { Severity::Info } else { Severity::Error },
         steps: PASS_IN,
         ..obstacle(
-            Reading::confirmed(Cause::NoDevice),
+            Hypothesis::confirmed(Cause::NoDevice),
             "the device file is missing, as in a container that was not given it",
             seen,
         )
@@ -223,7 +223,7 @@ fn in_the_kernel(setup: &Setup, verbs: &Verbs, device: &DeviceInfo) -> Option<Ob
 
 fn in_user_space(setup: &Setup, verbs: &Verbs, device: &DeviceInfo) -> Option<Obstacle> {
     let missing = |because: String, seen: String| {
-        obstacle(Reading::likely(Cause::ProviderMissing, &[]), because, seen)
+        obstacle(Hypothesis::likely(Cause::ProviderMissing, &[]), because, seen)
     };
     if setup.live && verbs.library.is_none() && setup.library_devices.is_none() {
         let serves_the_kernel =
@@ -289,7 +289,7 @@ fn in_user_space(setup: &Setup, verbs: &Verbs, device: &DeviceInfo) -> Option<Ob
         accepted.end()
     );
     Some(obstacle(
-        Reading::likely(Cause::AbiMismatch, &[]),
+        Hypothesis::likely(Cause::AbiMismatch, &[]),
         format!("the {driver} driver and its provider speak different versions"),
         seen,
     ))

@@ -1,9 +1,9 @@
 //! Locked-memory limits, and fragmentation where allocations have failed.
 
 use super::{Advice, Summary, logged};
-use crate::diagnose::words::count_of;
+use crate::diagnose::wording::phrases::count_of;
 use crate::model::setup::{Locking, Setup};
-use crate::model::{Cause, Finding, Reading, Severity, Subject};
+use crate::model::{Cause, Finding, Hypothesis, Severity, Subject};
 
 /// Today's default. It is enough for small programs; the older 64 KiB is enough for almost none.
 const USUAL_LIMIT: u64 = 8 << 20;
@@ -35,7 +35,7 @@ pub fn limits(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
         );
         let mut finding = Finding::new(
             Severity::Warning,
-            Reading::confirmed(Cause::MemlockLimit),
+            Hypothesis::confirmed(Cause::MemlockLimit),
             message,
             Subject::default(),
         );
@@ -63,7 +63,7 @@ fn of_another(setup: &Setup, process: &Locking) -> Option<Finding> {
     let subject = Subject { owner: Some(owner.clone()), ..Subject::default() };
     let finding = Finding::new(
         Severity::Warning,
-        Reading::likely(Cause::MemlockLimit, &[]),
+        Hypothesis::likely(Cause::MemlockLimit, &[]),
         message,
         subject,
     );
@@ -110,7 +110,7 @@ pub fn fragmentation(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
     let severity = if is_fragmented { Severity::Error } else { Severity::Warning };
     let mut finding = Finding::new(
         severity,
-        Reading::confirmed(Cause::MemoryPressure),
+        Hypothesis::confirmed(Cause::MemoryPressure),
         message,
         Subject::default(),
     );

@@ -14,7 +14,7 @@ use std::cmp::Reverse;
 
 pub use devices::stuck_devices;
 
-use crate::diagnose::words::{count_of, list_of};
+use crate::diagnose::wording::phrases::{count_of, list_of};
 use crate::model::setup::{Check, Outcome, PortDetail, Setup};
 use crate::model::{
     Cause, Coverage, Device, DeviceInfo, Evidence, Finding, PortInfo, Severity, Subject,
@@ -231,7 +231,10 @@ impl Advice for Finding {
 
 /// The lines of the kernel's log that show a cause, oldest first, each with what it is about.
 fn logged(setup: &Setup, cause: Cause) -> impl Iterator<Item = (&Subject, Evidence)> {
-    let lines = setup.listing.log.iter().filter(move |(.., line)| line.suggests == Some(cause));
+    let lines = setup.listing.log.iter().filter(move |(.., line)| {
+        crate::knowledge::kernel_log::meaning(&line.text.to_ascii_lowercase())
+            .is_some_and(|it| it.reading.cause == cause)
+    });
     lines.map(|(time, subject, line)| (subject, Evidence::new(*time, "kernel.log", &line.text)))
 }
 

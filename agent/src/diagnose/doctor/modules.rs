@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use super::{Advice, Summary, logged, services};
-use crate::diagnose::words::{count_of, list_of};
+use crate::diagnose::wording::phrases::{count_of, list_of};
 use crate::model::setup::{Fit, Module, Modules, Setup};
-use crate::model::{Cause, Evidence, Finding, Owner, Reading, Severity, Subject};
+use crate::model::{Cause, Evidence, Finding, Hypothesis, Owner, Severity, Subject};
 
 const FOREMOST: [&str; 2] = ["rpcrdma", "nvme_rdma"];
 const BASIC: [&str; 4] = ["ib_core", "rdma_cm", "ib_uverbs", "rdma_ucm"];
 
 /// Why a module will not work.
 struct Trouble {
-    reading: Reading,
+    reading: Hypothesis,
     what: &'static str,
     seen: String,
     remedy: &'static str,
@@ -26,7 +26,7 @@ pub fn check(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
         let message = "ib_core on disk is not the one that runs, so a module that is loaded now may be refused.";
         let finding = Finding::new(
             Severity::Warning,
-            Reading::likely(Cause::ModuleMismatch, &[]),
+            Hypothesis::likely(Cause::ModuleMismatch, &[]),
             message,
             about("ib_core"),
         );
@@ -122,8 +122,10 @@ fn need(setup: &Setup, name: &str) -> Option<String> {
 
 fn trouble(modules: &Modules, name: &str, module: &Module) -> Option<Trouble> {
     let found = |reading, what, seen, remedy| Some(Trouble { reading, what, seen, remedy });
-    let (missing, dummy) =
-        (Reading::confirmed(Cause::ModuleMissing), "is a dummy that stands in for the real module");
+    let (missing, dummy) = (
+        Hypothesis::confirmed(Cause::ModuleMissing),
+        "is a dummy that stands in for the real module",
+    );
     let running = |name: &str| modules.loaded.as_ref()?.get(name);
     if let Some(own) = running(name) {
         let users = || {
@@ -135,7 +137,7 @@ fn trouble(modules: &Modules, name: &str, module: &Module) -> Option<Trouble> {
             && !users().any(|user| user == name);
         let seen = "it is loaded, out of tree, and uses neither ib_core nor rdma_cm".into();
         return found(
-            Reading::likely(Cause::ModuleMissing, &[Cause::ModuleMismatch]),
+            Hypothesis::likely(Cause::ModuleMissing, &[Cause::ModuleMismatch]),
             dummy,
             seen,
             ONE_STACK,
@@ -170,7 +172,7 @@ fn trouble(modules: &Modules, name: &str, module: &Module) -> Option<Trouble> {
                 count_of(symbols.len(), "symbol"),
                 list_of(symbols)
             );
-            found(Reading::confirmed(Cause::ModuleMismatch), other_stack, seen, ONE_STACK)
+            found(Hypothesis::confirmed(Cause::ModuleMismatch), other_stack, seen, ONE_STACK)
         }
         Some(Fit::Dummy(description)) => found(
             missing,
@@ -188,7 +190,7 @@ fn trouble(modules: &Modules, name: &str, module: &Module) -> Option<Trouble> {
             let seen = format!(
                 "{path} came with the kernel, and {core_path} did not; their symbols could not be compared"
             );
-            found(Reading::likely(Cause::ModuleMismatch, &[]), other_stack, seen, ONE_STACK)
+            found(Hypothesis::likely(Cause::ModuleMismatch, &[]), other_stack, seen, ONE_STACK)
         }
         _ if modules.indexed && module.path.is_none() => {
             let remedy = if vendors_core {
@@ -207,7 +209,7 @@ fn trouble(modules: &Modules, name: &str, module: &Module) -> Option<Trouble> {
             let seen =
                 "ib_core is a vendor's; /lib/modules is not there to show whose rpcrdma is".into();
             found(
-                Reading::possible(Cause::ModuleMismatch, &[Cause::ModuleMissing]),
+                Hypothesis::possible(Cause::ModuleMismatch, &[Cause::ModuleMissing]),
                 "is not loaded, and may not fit the vendor's RDMA stack",
                 seen,
                 ONE_STACK,
@@ -240,7 +242,7 @@ fn refusals(setup: &Setup, modules: &Modules, findings: &mut Vec<Finding>) {
                 format!("The kernel refused {name}, which was built for another RDMA stack.");
             let mut finding = Finding::new(
                 Severity::Error,
-                Reading::likely(Cause::ModuleMismatch, &[]),
+                Hypothesis::likely(Cause::ModuleMismatch, &[]),
                 message,
                 about(&name),
             );

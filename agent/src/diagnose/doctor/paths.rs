@@ -1,9 +1,9 @@
 //! What a port needs in order to reach a peer: GIDs, P_Keys and an MTU that its interfaces carry.
 
 use super::{Advice, Port, Summary, active_ports, listing};
-use crate::diagnose::words::{count_of, list_of};
+use crate::diagnose::wording::phrases::{count_of, list_of};
 use crate::model::setup::{Interface, Setup};
-use crate::model::{Cause, Finding, Reading, Severity};
+use crate::model::{Cause, Finding, Hypothesis, Severity};
 
 const FULL_MEMBER: u16 = 0x8000;
 /// The headers that the kernel allows for when it fits RoCE's MTU into an interface's.
@@ -25,7 +25,7 @@ pub fn addresses(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
 }
 
 fn gids(setup: &Setup, port: Port) -> Option<Finding> {
-    let reading = Reading::likely(Cause::GidMismatch, &[]);
+    let reading = Hypothesis::likely(Cause::GidMismatch, &[]);
     let elsewhere = active_ports(setup).any(|other| {
         other.has_ip_address() || (other.is_infiniband() && !other.info.gids.is_empty())
     });
@@ -69,7 +69,7 @@ fn pkeys(port: Port) -> Option<Finding> {
     let (severity, reading, message) = if keys.is_empty() {
         (
             Severity::Error,
-            Reading::confirmed(Cause::PkeyMismatch),
+            Hypothesis::confirmed(Cause::PkeyMismatch),
             format!("{port} is a member of no partition."),
         )
     } else if port.info.truncated {
@@ -77,12 +77,12 @@ fn pkeys(port: Port) -> Option<Finding> {
     } else if let Some((name, key)) = interfaces.find(|&(_, key)| !is_member(key)) {
         let message =
             format!("{name} uses the partition {key:#06x}, of which {port} is not a member.");
-        (Severity::Error, Reading::confirmed(Cause::PkeyMismatch), message)
+        (Severity::Error, Hypothesis::confirmed(Cause::PkeyMismatch), message)
     } else if keys.iter().all(|key| key & FULL_MEMBER == 0) {
         let message = format!(
             "{port} is only a limited member of its partitions, so it reaches full members and no other host."
         );
-        (Severity::Warning, Reading::possible(Cause::PkeyMismatch, &[]), message)
+        (Severity::Warning, Hypothesis::possible(Cause::PkeyMismatch, &[]), message)
     } else {
         return None;
     };
@@ -144,7 +144,7 @@ pub fn mtu(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
         };
         let finding = Finding::new(
             Severity::Warning,
-            Reading::likely(Cause::MtuMismatch, &[]),
+            Hypothesis::likely(Cause::MtuMismatch, &[]),
             message,
             port.subject(),
         );

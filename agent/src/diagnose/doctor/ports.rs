@@ -2,9 +2,9 @@
 
 use super::{Advice, Port, Summary, active_ports, listing, ports};
 use crate::diagnose::meaning;
-use crate::diagnose::words::count_of;
+use crate::diagnose::wording::phrases::count_of;
 use crate::model::setup::Setup;
-use crate::model::{Cause, Finding, PortState, QpState, QpType, Reading, Severity, driver};
+use crate::model::{Cause, Finding, Hypothesis, PortState, QpState, QpType, Severity, driver};
 
 pub fn states(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
     for port in ports(setup) {
@@ -44,12 +44,12 @@ pub fn states(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
     )
 }
 
-fn waiting(port: Port, state: PortState, severity: Severity, reading: Reading) -> Finding {
+fn waiting(port: Port, state: PortState, severity: Severity, reading: Hypothesis) -> Finding {
     if port.info.is_ethernet() {
         let message = format!("{port} has a link, and its driver has not activated it.");
         return Finding::new(
             severity,
-            Reading::possible(Cause::PortDown, &[]),
+            Hypothesis::possible(Cause::PortDown, &[]),
             message,
             port.subject(),
         );
@@ -72,7 +72,7 @@ fn waiting(port: Port, state: PortState, severity: Severity, reading: Reading) -
 
 fn down(
     port: Port,
-    reading: Reading,
+    reading: Hypothesis,
     spare: Option<Port>,
     was_used: bool,
     has_qps: bool,
@@ -99,7 +99,7 @@ fn down(
             );
             let unused = finding(
                 Severity::Info,
-                Reading::likely(Cause::Harmless, &[Cause::PortDown]),
+                Hypothesis::likely(Cause::Harmless, &[Cause::PortDown]),
                 message,
             );
             unused.advising(["Nothing, unless it should be cabled; then: rdma link show"])
@@ -141,7 +141,7 @@ pub fn management(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
                 about.qp = subject.qp;
                 let finding = Finding::new(
                     Severity::Error,
-                    Reading::confirmed(Cause::ManagementQpError),
+                    Hypothesis::confirmed(Cause::ManagementQpError),
                     message,
                     about,
                 );
@@ -196,13 +196,13 @@ pub fn rates(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
         });
         let (reading, sign): (fn(_, _) -> _, _) = match faster {
             _ if own.lanes == Some(1) => {
-                (Reading::likely, "only one of its lanes is up".to_owned())
+                (Hypothesis::likely, "only one of its lanes is up".to_owned())
             }
             _ if own.is_slowest && port.device.driver.as_deref() != Some("mthca") => {
-                (Reading::likely, "it fell back to SDR, the slowest speed".to_owned())
+                (Hypothesis::likely, "it fell back to SDR, the slowest speed".to_owned())
             }
             Some((other, rate)) => {
-                (Reading::possible, format!("{other}, an equal port, runs at {}", rate.text))
+                (Hypothesis::possible, format!("{other}, an equal port, runs at {}", rate.text))
             }
             None => continue,
         };

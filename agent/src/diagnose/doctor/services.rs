@@ -2,9 +2,9 @@
 
 use super::{Advice, Summary};
 use crate::diagnose::usage;
-use crate::diagnose::words::{count_of, list_of};
+use crate::diagnose::wording::phrases::{count_of, list_of};
 use crate::model::setup::Setup;
-use crate::model::{Cause, CmState, Finding, Owner, Reading, Severity, Subject, Transport};
+use crate::model::{Cause, CmState, Finding, Hypothesis, Owner, Severity, Subject, Transport};
 
 pub fn runs_nfsd(setup: &Setup) -> bool {
     setup.nfsd_ports.as_ref().is_some_and(|ports| !ports.is_empty())
@@ -31,7 +31,7 @@ pub fn nfs(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
             if setup.wishes.nfsd.is_some() { Severity::Error } else { Severity::Warning };
         let message = "nfsd does not listen on RDMA, so it refuses RDMA mounts.";
         let finding =
-            Finding::new(severity, Reading::confirmed(Cause::NoListener), message, nfsd())
+            Finding::new(severity, Hypothesis::confirmed(Cause::NoListener), message, nfsd())
                 .citing("nfsd.listener", format!("its portlist has only {}", list_of(transports)))
                 .advising([
                     "echo rdma 20049 >/proc/fs/nfsd/portlist",
@@ -53,7 +53,7 @@ pub fn nfs(setup: &Setup, findings: &mut Vec<Finding>) -> Summary {
             let message = format!("nfsd's RDMA listener on port {port} has no device behind it.");
             let finding = Finding::new(
                 Severity::Error,
-                Reading::likely(Cause::NoDevice, &[Cause::NoListener]),
+                Hypothesis::likely(Cause::NoDevice, &[Cause::NoListener]),
                 message,
                 nfsd(),
             );

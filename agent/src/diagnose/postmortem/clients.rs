@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::host::{Connection, Host, LocalFault, link_tasks};
-use crate::diagnose::words::{count_of, list_of};
+use crate::diagnose::wording::phrases::{count_of, list_of};
 use crate::model::probe::Depth;
 use crate::model::recording::{Chain, Health, Layer, Mounted, Scene, Sleeper};
 use crate::model::{Controller, Owner, Subject, Transport, spoken};

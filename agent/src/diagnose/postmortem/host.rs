@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 
 use crate::diagnose::meaning;
-use crate::diagnose::words::{count_of, list_of};
+use crate::diagnose::wording::phrases::{count_of, list_of};
 use crate::model::recording::{Chain, Health, Layer, Scene, Sleeper};
 use crate::model::*;
 
@@ -42,7 +42,7 @@ impl Connection<'_> {
 
 /// A fault of this host, which explains any hang above it.
 pub struct LocalFault {
-    pub reading: Reading,
+    pub reading: Hypothesis,
     pub device: Option<Device>,
     pub clause: String,
 }
@@ -180,7 +180,7 @@ impl<'a> Host<'a> {
                 "devices could not be listed"
             };
             chain.add(Layer::Port, if is_sure { Health::Bad } else { Health::Unknown }, clause);
-            let reading = Reading::likely(Cause::DeviceRemoved, &[Cause::NoDevice]);
+            let reading = Hypothesis::likely(Cause::DeviceRemoved, &[Cause::NoDevice]);
             return is_sure.then(|| LocalFault { reading, device: None, clause: clause.into() });
         };
         let ports = &choices[choice];
@@ -214,7 +214,7 @@ impl<'a> Host<'a> {
         let (reading, clause) = match meaning::of_port_state(state) {
             Some(reading) => (reading, format!("this host's port {name} is {state}")),
             None if self.management_of(device, port) == Some(QpState::ERR) => (
-                Reading::confirmed(Cause::ManagementQpError),
+                Hypothesis::confirmed(Cause::ManagementQpError),
                 format!("QP 1 of this host's {name} is in ERR, so nothing can connect through it"),
             ),
             None => return None,
@@ -250,7 +250,10 @@ impl<'a> Host<'a> {
                 {
                     true
                 }
-                _ => line.suggests.is_some() || words.iter().any(|word| line.text.contains(word)),
+                _ => {
+                    crate::knowledge::kernel_log::meaning(&line.text.to_ascii_lowercase()).is_some()
+                        || words.iter().any(|word| line.text.contains(word))
+                }
             };
             is_about.then(|| format!("{} ago: {}", spoken(now.since(at.mono)), line.text))
         });

@@ -17,7 +17,7 @@ use self::clients::{Client, Symptom};
 use self::host::Host;
 pub use self::stream::stream;
 use super::Diagnosis;
-use crate::diagnose::words::list_of;
+use crate::diagnose::wording::phrases::list_of;
 use crate::model::probe::{Plan, Report};
 use crate::model::recording::{Chain, Health, Incident, Layer, Ledger, Postmortem, Scene};
 use crate::model::{Confidence, Event, Evidence, Finding, Subject, Time, Transport, spoken};

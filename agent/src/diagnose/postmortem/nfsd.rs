@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::evidence;
 use super::host::{Host, link_tasks};
-use crate::diagnose::words::{count_of, list_of};
+use crate::diagnose::wording::phrases::{count_of, list_of};
 use crate::model::recording::{Chain, Health, Layer, Nfsd, Scene, Sleeper};
-use crate::model::{Cause, CmState, Finding, Owner, Reading, Severity, Subject, spoken};
+use crate::model::{Cause, CmState, Finding, Hypothesis, Owner, Severity, Subject, spoken};
 
 pub fn examine(scene: &Scene, host: &Host, nfsd: Nfsd) -> (Chain, Option<Finding>) {
     let subject = Subject { owner: Some(Owner::of_module("nfsd")), ..Subject::default() };
@@ -79,9 +79,9 @@ pub fn examine(scene: &Scene, host: &Host, nfsd: Nfsd) -> (Chain, Option<Finding
         (
             if is_all { Severity::Critical } else { Severity::Warning },
             if is_all {
-                Reading::confirmed(Cause::ServerNotResponding)
+                Hypothesis::confirmed(Cause::ServerNotResponding)
             } else {
-                Reading::possible(Cause::ServerNotResponding, &[])
+                Hypothesis::possible(Cause::ServerNotResponding, &[])
             },
             format!(
                 "{} of this host's {threads} nfsd threads have not run for {} or more.",
@@ -102,7 +102,7 @@ pub fn examine(scene: &Scene, host: &Host, nfsd: Nfsd) -> (Chain, Option<Finding
     } else if is_deaf {
         let message = "nfsd runs on this host with no RDMA listener, so it refuses RDMA mounts.";
         let advice = "If it should serve RDMA: set rdma=y in /etc/nfs.conf, or echo 'rdma 20049' > /proc/fs/nfsd/portlist.";
-        (Severity::Warning, Reading::confirmed(Cause::NoListener), message.into(), Some(advice))
+        (Severity::Warning, Hypothesis::confirmed(Cause::NoListener), message.into(), Some(advice))
     } else {
         return (chain, None);
     };

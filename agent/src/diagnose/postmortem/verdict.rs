@@ -3,11 +3,11 @@
 use super::clients::{Client, Symptom};
 use super::evidence;
 use crate::diagnose::probe;
-use crate::diagnose::words::{count_of, list_of};
+use crate::diagnose::wording::phrases::{count_of, list_of};
 use crate::model::Cause::{self, *};
 use crate::model::probe::{Depth, Report, Step};
 use crate::model::recording::{Health, Layer, Scene};
-use crate::model::{Confidence, Finding, Reading, Severity, Subject};
+use crate::model::{Confidence, Finding, Hypothesis, Severity, Subject};
 
 const CONFIRM: &str = "Run this again with --confirm, which probes the server to tell these apart.";
 
@@ -21,7 +21,7 @@ struct Reason {
 
 impl Reason {
     fn new(
-        Reading { cause, confidence, alternatives }: Reading,
+        Hypothesis { cause, confidence, alternatives }: Hypothesis,
         clause: impl Into<String>,
     ) -> Self {
         Self { cause, confidence, alternatives: alternatives.to_vec(), clause: clause.into() }
@@ -62,26 +62,26 @@ fn unaided(client: &Client, scene: &Scene) -> Option<Reason> {
         (Symptom::None, _) => return None,
         (_, Some(fault)) => Reason::new(fault.reading, &fault.clause),
         (Symptom::PartlyAnswered, _) => Reason::new(
-            Reading::confirmed(ServerNotResponding),
+            Hypothesis::confirmed(ServerNotResponding),
             "the server answers other requests over RDMA, and not these",
         ),
         _ if is_silent => Reason::new(
-            Reading::likely(PeerUnreachable, &[AddrUnresolved]),
+            Hypothesis::likely(PeerUnreachable, &[AddrUnresolved]),
             "its server does not even answer ARP",
         ),
         (Symptom::Unanswered, _) => {
-            let sure = if sees_requests { Reading::likely } else { Reading::possible };
+            let sure = if sees_requests { Hypothesis::likely } else { Hypothesis::possible };
             Reason::new(
                 sure(ServerNotResponding, &[PeerUnreachable]),
                 "its RDMA connection is up, and requests go unanswered",
             )
         }
         (Symptom::Disconnected, _) if is_turned_away(client) => Reason::new(
-            Reading::likely(NoListener, &[]),
+            Hypothesis::likely(NoListener, &[]),
             "its target rejects each reconnect, since nothing listens on that port",
         ),
         (Symptom::Disconnected, _) => Reason::new(
-            Reading::possible(PeerUnreachable, &[NoListener, PathBlocked, ServerNotResponding]),
+            Hypothesis::possible(PeerUnreachable, &[NoListener, PathBlocked, ServerNotResponding]),
             "its RDMA connection is down and has not come back",
         ),
     })
@@ -124,11 +124,11 @@ fn probed(client: &mut Client, report: &Report) -> Option<Reason> {
     client.chain.add(Layer::Probe, if is_alive { Health::Ok } else { Health::Unknown }, text);
     match client.symptom {
         Symptom::Unanswered if is_alive => Some(Reason::new(
-            Reading::likely(ServerNotResponding, &[]),
+            Hypothesis::likely(ServerNotResponding, &[]),
             "a probe finds the RDMA path alive, and requests go unanswered",
         )),
         Symptom::Disconnected if is_alive => Some(Reason::new(
-            Reading::possible(PeerClosed, &[PeerRejected]),
+            Hypothesis::possible(PeerClosed, &[PeerRejected]),
             "its connection is down, though a probe now reaches the server, so it may be about to reconnect",
         )),
         _ => None,
@@ -178,7 +178,8 @@ pub fn judge(
         let more = if client.blocked.len() > 1 { ", and others" } else { "" };
         message += &format!(" {} blocked ({first}{more}).", count_of(client.blocked.len(), "task"));
     }
-    let reading = Reading { cause: reason.cause, confidence: reason.confidence, alternatives: &[] };
+    let reading =
+        Hypothesis { cause: reason.cause, confidence: reason.confidence, alternatives: &[] };
     let mut finding = Finding::new(severity, reading, message, subject);
     let verdict = &mut finding.verdict;
     verdict.evidence = witnessed.iter().flat_map(|seen| &seen.verdict.evidence).cloned().collect();

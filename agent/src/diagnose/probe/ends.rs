@@ -1,7 +1,7 @@
 //! What follows from comparing the two ends.
 
 use crate::model::probe::{Aspect, Ends, Report};
-use crate::model::{Cause, Evidence, Finding, Reading, Severity, Subject};
+use crate::model::{Cause, Evidence, Finding, Hypothesis, Severity, Subject};
 
 /// The first mismatch that lets no packet through; the later ones follow from it.
 pub fn vital(report: &Report) -> Vec<Finding> {
@@ -34,7 +34,7 @@ fn finding(
     let seen = format!("{} is {here} here and {there} on the peer", aspect.label());
     let subject = Subject { device: Some(ends.here.device.clone()), ..Subject::of_peer(ends.peer) };
     let message = format!("The {seen}: {consequence}.");
-    let mut finding = Finding::new(severity, Reading::confirmed(cause), message, subject);
+    let mut finding = Finding::new(severity, Hypothesis::confirmed(cause), message, subject);
     let compared = format!("{} and {}: {seen}", ends.here.device, ends.there.device);
     finding.verdict.evidence.push(Evidence::new(None, "probe.ends", compared));
     super::rules::drop_advice_to_probe(&mut finding);

@@ -4,222 +4,186 @@ use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
-use super::Turn;
-use crate::diagnose::symptom::{Scope, Symptom, Weight};
-use crate::diagnose::words::size;
-use crate::diagnose::world::World;
+use super::{Context, routes};
+use crate::diagnose::problem::{GidFamily, GidFault, Problem};
+use crate::diagnose::signal::{Scope, Signal, Strength};
+use crate::diagnose::state::{HostState, QpId, qp_of};
+use crate::knowledge::calls;
 use crate::model::Cause::*;
+use crate::model::fact::Call;
 use crate::model::*;
 
-/// Programs find a device's limits by trying, so a refused QP is a fault only if none follows.
+/// Programs find out what a device can do by trying, so a refusal is a fault only if no QP follows.
 const SECOND_TRY: Duration = Duration::from_secs(2);
-const PROCESS_LIMIT: usize = 4096;
+/// NCCL asks for RTR again when the peer's address did not resolve in time, and each try takes a second.
+const RETRIED_RTR: Duration = Duration::from_secs(5);
+const WAITING_LIMIT: usize = 4096;
+
+/// Who may yet try again.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Caller {
+    Process(u32),
+    Qp(QpId),
+}
 
 #[derive(Default)]
 pub struct Calls {
-    refused: BTreeMap<u32, (Mono, Symptom)>,
+    /// Refusals that count at that time, unless the caller succeeds first.
+    waiting: BTreeMap<Caller, (Mono, Signal)>,
 }
 
 impl Calls {
-    pub fn apply(&mut self, turn: &mut Turn) {
-        let (entry, pid) = (turn.entry, turn.entry.subject.pid().unwrap_or_default());
+    pub fn apply(&mut self, context: &mut Context) {
+        let entry = context.entry;
+        let process = Caller::Process(entry.subject.pid().unwrap_or_default());
+        let qp = || qp_of(&entry.subject).map(Caller::Qp);
         match &entry.event {
-            Event::VerbsFailure(failure) if failure.call == VerbsCall::RegisterMemory => {
-                turn.symptoms.extend(registration(entry, failure))
-            }
-            Event::VerbsFailure(VerbsFailure { call: VerbsCall::ModifyQp, errno, .. }) => {
-                turn.symptoms.push(unread_transition(entry, *errno, turn.world))
-            }
-            Event::VerbsFailure(_) if self.refused.len() >= PROCESS_LIMIT => turn.refused += 1,
-            Event::VerbsFailure(failure) => {
-                let reading = match failure.errno {
-                    Errno::ENOMEM | Errno::ENOSPC | Errno::EAGAIN => {
-                        Reading::possible(ResourceLimit, &[MemlockLimit, MemoryPressure])
-                    }
-                    _ => Reading::likely(InvalidRequest, &[ResourceLimit]),
-                };
-                let headline = format!("it could not create a QP: {}", failure.errno.meaning());
-                self.refused.insert(
-                    pid,
-                    (turn.now, Symptom::new(entry, reading, Weight::Aftermath, headline)),
-                );
-            }
-            // One that has QPs already was only asking what else it could have.
-            Event::QpCreated(_) | Event::QpState(QpTransition { errno: None, .. }) => {
-                _ = self.refused.remove(&pid)
+            Event::VerbsFailure(failure) => match (failure.call, failure.errno) {
+                // NCCL tests for dma-buf with a call that is meant to fail.
+                (VerbsCall::RegisterMemory, Errno::EBADF | Errno::EOPNOTSUPP) => {}
+                (VerbsCall::RegisterMemory, _) => {
+                    context.signals.extend(registration(entry, failure))
+                }
+                (VerbsCall::ModifyQp, errno) => {
+                    context.signals.push(unread_transition(entry, errno, context.state))
+                }
+                (VerbsCall::CreateQp, errno) => {
+                    let is_kernel = entry.subject.pid().is_none();
+                    let call = if is_kernel { Call::CreateKernelQueue } else { Call::CreateQueue };
+                    let (_, hypothesis) = calls::meaning(call, Some(errno));
+                    let signal = Signal::of(
+                        entry,
+                        hypothesis,
+                        Strength::Aftermath,
+                        Problem::QpNotCreated(errno),
+                    );
+                    self.wait(process, SECOND_TRY, signal, context);
+                }
+            },
+            Event::QpCreated(_) | Event::QpState(QpTransition { errno: None, .. })
+                if !self.waiting.is_empty() =>
+            {
+                self.waiting.remove(&process);
+                let is_connected = matches!(&entry.event, Event::QpState(it) if matches!(it.new_state, QpState::RTR | QpState::RTS));
+                qp().filter(|_| is_connected).and_then(|qp| self.waiting.remove(&qp));
             }
             Event::QpState(transition @ QpTransition { errno: Some(errno), .. }) => {
-                turn.symptoms.extend(transition_refused(entry, transition, *errno, turn.world));
+                let signal = refused_transition(entry, transition, *errno, context.state);
+                match qp().filter(|_| signal.cause() == AddrUnresolved) {
+                    Some(qp) => self.wait(qp, RETRIED_RTR, signal, context),
+                    None => context.signals.push(signal),
+                }
+            }
+            Event::QpDestroyed if !self.waiting.is_empty() => {
+                let given_up = qp().and_then(|qp| self.waiting.remove(&qp));
+                context.signals.extend(given_up.map(|(_, signal)| signal));
             }
             Event::Tick => {
-                let due =
-                    self.refused.extract_if(.., |_, (when, _)| turn.now.since(*when) >= SECOND_TRY);
-                turn.symptoms.extend(due.map(|(_, (_, symptom))| symptom));
+                let due = self.waiting.extract_if(.., |_, (when, _)| *when <= context.now);
+                context.signals.extend(due.map(|(_, (_, signal))| signal));
             }
             _ => {}
         }
     }
-}
 
-fn registration(entry: &Entry, failure: &VerbsFailure) -> Option<Symptom> {
-    let (bytes, locked) = (failure.bytes.unwrap_or(0), failure.locked_bytes.unwrap_or(0));
-    let passed = failure
-        .limit_bytes
-        .filter(|&limit| bytes.saturating_add(locked).saturating_add(4096) > limit);
-    let (reading, headline) = match (failure.errno, passed) {
-        (Errno::ENOMEM | Errno::EPERM, Some(limit)) => (
-            Reading::confirmed(MemlockLimit),
-            format!(
-                "registering {} with {} locked already passes its limit of {}",
-                size(bytes),
-                size(locked),
-                size(limit)
-            ),
-        ),
-        (Errno::ENOMEM | Errno::EPERM, None) if failure.locked_bytes.is_none() => (
-            Reading::likely(MemlockLimit, &[MemoryPressure]),
-            format!("it may not lock {} more", size(bytes)),
-        ),
-        (Errno::ENOMEM, None) => (
-            Reading::likely(MemoryPressure, &[]),
-            format!("there was no memory to register {}", size(bytes)),
-        ),
-        (Errno::EFAULT, _) => {
-            let reading = Reading::possible(GpuMemoryRegistration, &[InvalidRequest]);
-            // Libraries try this to learn whether GPU memory can be registered.
-            return Some(
-                Symptom::new(
-                    entry,
-                    reading,
-                    Weight::Error,
-                    format!("the pages of {} could not be pinned", size(bytes)),
-                )
-                .warning(),
-            );
+    fn wait(&mut self, caller: Caller, time: Duration, signal: Signal, context: &mut Context) {
+        if self.waiting.len() < WAITING_LIMIT {
+            self.waiting.entry(caller).or_insert((context.now.after(time), signal));
+        } else {
+            context.dropped += 1;
         }
-        _ => return None,
-    };
-    Some(Symptom::new(entry, reading, Weight::Error, headline))
+    }
 }
 
-fn transition_refused(
+/// The hook also knows the process's limit, which can confirm or rule out the table's answer.
+fn registration(entry: &Entry, failure: &VerbsFailure) -> Option<Signal> {
+    let VerbsFailure { errno, limit_bytes, locked_bytes, .. } = *failure;
+    let (bytes, locked) = (failure.bytes.unwrap_or(0), locked_bytes.unwrap_or(0));
+    let passed =
+        limit_bytes.filter(|&limit| bytes.saturating_add(locked).saturating_add(4096) > limit);
+    let (_, usual) = calls::meaning(Call::Register, Some(errno));
+    let (hypothesis, problem) = match passed {
+        Some(limit) if usual.cause == MemlockLimit => {
+            (Hypothesis::confirmed(MemlockLimit), Problem::OverMemlock { bytes, locked, limit })
+        }
+        None if usual.cause == MemlockLimit && locked_bytes.is_some() => (
+            Hypothesis::likely(MemoryPressure, &[ResourceLimit]),
+            Problem::NotRegistered { bytes, errno },
+        ),
+        // A signal interrupted it, as when the program is stopped.
+        _ if errno == Errno::EINTR => return None,
+        _ => (usual, Problem::NotRegistered { bytes, errno }),
+    };
+    Some(Signal::of(entry, hypothesis, Strength::Error, problem))
+}
+
+fn refused_transition(
     entry: &Entry,
     transition: &QpTransition,
     errno: Errno,
-    world: &World,
-) -> Option<Symptom> {
-    let subject = &entry.subject;
+    state: &HostState,
+) -> Signal {
+    let (subject, QpTransition { new_state, settings, .. }) = (&entry.subject, transition);
     // A kernel consumer's failure reaches it as a CM event, and tearing down a dead QP may fail harmlessly.
-    if subject.pid().is_none() || matches!(transition.new_state, QpState::ERR | QpState::RESET) {
-        return Some(Symptom::aside(entry));
+    if subject.pid().is_none() || matches!(*new_state, QpState::ERR | QpState::RESET) {
+        return Signal::supporting(entry);
     }
-    let peer = subject.peer.unwrap_or_default();
-    let is_rtr = transition.new_state == QpState::RTR;
-    let misplaced = || wrong_device(subject, transition.settings.route_from, world);
-    let bad_gid = || {
-        gid_fault(world.port(subject)?, transition.settings.gid_index, peer.gid).filter(|_| is_rtr)
+    let port = state.port(subject);
+    let sets_path = *new_state == QpState::RTR;
+    // InfiniBand has no GID to get wrong.
+    let is_infiniband = port.is_some_and(|port| !port.is_ethernet());
+    let call = if sets_path && !(is_infiniband && errno == Errno::EINVAL) {
+        Call::SetPath
+    } else {
+        Call::Transition
     };
-    let (reading, headline) = misplaced()
-        .or_else(|| Some((Reading::confirmed(GidMismatch), bad_gid()?)))
-        .or_else(|| unresolved(errno, peer))
-        .unwrap_or_else(|| {
-            (
-                Reading::possible(InvalidRequest, if is_rtr { &[GidMismatch] } else { &[] }),
-                format!("its QP could not move to {}: {}", transition.new_state, errno.meaning()),
-            )
-        });
-    let symptom = Symptom::new(entry, reading, Weight::Error, headline);
-    Some(Symptom {
-        scope: Scope::of(reading.cause, &Subject { peer: None, ..subject.clone() }),
-        ..symptom
-    })
+    let (_, usual) = calls::meaning(call, Some(errno));
+    // The kernel asked for the peer's address, so the GID was valid, even if it is hidden in another namespace.
+    let may_be_the_gid = sets_path && usual.cause != AddrUnresolved;
+    let bad_gid = || {
+        let problem = bad_gid(
+            port.filter(|_| may_be_the_gid)?,
+            settings.gid_index,
+            subject.peer.and_then(|it| it.gid),
+        )?;
+        Some((Hypothesis::confirmed(GidMismatch), problem))
+    };
+    let (hypothesis, problem) = routes::wrong_device(subject, settings.route_from, state)
+        .or_else(bad_gid)
+        .unwrap_or((usual, Problem::QpNotModified(Some(*new_state), errno)));
+    // One job's mistake is one incident, however many peers it has.
+    let scope = Scope::of(hypothesis.cause, &Subject { peer: None, ..subject.clone() });
+    Signal { scope, ..Signal::of(entry, hypothesis, Strength::Error, problem) }
 }
 
 /// A refused transition of which only the error is known.
-fn unread_transition(entry: &Entry, errno: Errno, world: &World) -> Symptom {
-    let has_roce =
-        world.devices.values().flat_map(|device| &device.ports).any(PortInfo::is_ethernet);
-    let (reading, headline) = unresolved(errno, Peer::default()).unwrap_or_else(|| {
-        // On RoCE the kernel checks the GIDs here, and programs get little else wrong.
-        let reading = match errno {
-            Errno::EINVAL | Errno::ENODATA if has_roce => {
-                Reading::possible(GidMismatch, &[InvalidRequest])
-            }
-            _ => Reading::possible(InvalidRequest, &[GidMismatch]),
-        };
-        (reading, format!("it could not modify a QP: {}", errno.meaning()))
-    });
-    Symptom::new(entry, reading, Weight::Error, headline)
-}
-
-/// The errors of looking up a RoCE peer's route and MAC address, which a transition does.
-fn unresolved(errno: Errno, peer: Peer) -> Option<(Reading, String)> {
-    match errno {
-        Errno::ETIMEDOUT => Some((
-            Reading::likely(AddrUnresolved, &[GidMismatch]),
-            format!("nobody answers for the GID of {peer}"),
-        )),
-        Errno::ENETUNREACH | Errno::EHOSTUNREACH => Some((
-            Reading::likely(RouteUnresolved, &[GidMismatch]),
-            format!("there is no route to {peer} from the chosen GID"),
-        )),
-        _ => None,
-    }
+fn unread_transition(entry: &Entry, errno: Errno, state: &HostState) -> Signal {
+    // On RoCE the kernel checks the path here, and programs get little else wrong.
+    let mut ports = state.devices.values().flat_map(|device| &device.ports);
+    let call = if errno != Errno::EINVAL || ports.any(PortInfo::is_ethernet) {
+        Call::SetPath
+    } else {
+        Call::Transition
+    };
+    let (_, hypothesis) = calls::meaning(call, Some(errno));
+    Signal::of(entry, hypothesis, Strength::Error, Problem::QpNotModified(None, errno))
 }
 
 /// What is wrong with a RoCE path's source GID, and which one would do.
-fn gid_fault(port: &PortInfo, index: Option<u32>, remote: Option<Ipv6Addr>) -> Option<String> {
-    let family = |gid: Ipv6Addr| match gid {
-        _ if gid.to_ipv4_mapped().is_some() => "IPv4",
-        _ if gid.is_unicast_link_local() => "link-local",
-        _ => "IPv6",
-    };
+fn bad_gid(port: &PortInfo, index: Option<u32>, remote: Option<Ipv6Addr>) -> Option<Problem> {
     let local = index.and_then(|index| port.gids.iter().find(|entry| entry.index == index));
     let fault = match (index, local, remote) {
         _ if !port.is_ethernet() => return None,
-        (None, ..) => "it gave no GID index, which RoCE needs".to_owned(),
-        (Some(index), None, _) if !port.truncated => format!("its GID index {index} is empty"),
-        (_, _, Some(remote)) if remote.is_unspecified() => {
-            "the peer sent it an empty GID: the peer's GID index is wrong".to_owned()
-        }
-        (Some(index), Some(local), Some(remote)) if family(local.gid) != family(remote) => {
-            format!(
-                "its GID index {index} is {} ({}), and the peer's GID is {} ({remote})",
-                family(local.gid),
-                local.gid,
-                family(remote)
-            )
+        (None, ..) => GidFault::NoIndex,
+        (Some(index), None, _) if !port.truncated => GidFault::EmptyIndex(index),
+        (_, _, Some(remote)) if remote.is_unspecified() => GidFault::EmptyRemote,
+        (_, Some(local), Some(remote)) if GidFamily::of(local.gid) != GidFamily::of(remote) => {
+            GidFault::OtherFamily { local: local.clone(), remote }
         }
         _ => return None,
     };
-    let wanted = remote.filter(|gid| !gid.is_unspecified()).map_or("IPv4", family);
-    let suits = port
-        .gids
-        .iter()
-        .filter(|entry| family(entry.gid) == wanted)
-        .max_by_key(|entry| entry.gid_type.as_deref() == Some("RoCE v2"));
-    Some(suits.map_or(fault.clone(), |entry| {
-        format!("{fault}; index {} holds {}", entry.index, entry.gid.to_canonical())
-    }))
-}
-
-/// Whether IP routing reaches the subject's peer through another RDMA device. Hosts with several
-/// rails do that on purpose, so it is asked only of a QP that has failed.
-pub fn wrong_device(
-    subject: &Subject,
-    route_from: Option<std::net::IpAddr>,
-    world: &World,
-) -> Option<(Reading, String)> {
-    let (from, used) = (route_from?, subject.device_name()?);
-    let has_it = |device: &&DeviceInfo| device.ports.iter().any(|port| port.has_address(from));
-    let right = world
-        .devices
-        .values()
-        .find(has_it)
-        .filter(|_| world.devices.get(used).is_some_and(|used| !has_it(&used)))?;
-    let peer = subject.peer.unwrap_or_default();
-    Some((
-        Reading::likely(WrongDevice, &[PeerUnreachable]),
-        format!("it uses {used}, and {peer} is reached through {}", right.name),
-    ))
+    let wanted = remote.filter(|gid| !gid.is_unspecified()).map_or(GidFamily::Ipv4, GidFamily::of);
+    let suitable = port.gids.iter().filter(|entry| GidFamily::of(entry.gid) == wanted);
+    let best = suitable.max_by_key(|entry| entry.gid_type.as_deref() == Some("RoCE v2"));
+    Some(Problem::BadGid(fault, best.cloned()))
 }

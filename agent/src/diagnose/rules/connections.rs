@@ -1,159 +1,214 @@
 //! Connections that cannot be made, and listeners that cannot be set up.
 
-use super::Turn;
-use super::counters::Counters;
-use crate::diagnose::meaning;
-use crate::diagnose::symptom::{Symptom, Weight};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::Context;
+use super::counters::rise;
+use crate::diagnose::problem::Problem;
+use crate::diagnose::signal::{Signal, Strength};
+use crate::diagnose::state::{CONNECTION_LIMIT, PortId, port_of};
+use crate::knowledge::counters::CounterKind;
+use crate::knowledge::{calls, cm_events};
 use crate::model::Cause::*;
+use crate::model::fact::Call;
 use crate::model::*;
 
-pub fn apply(turn: &mut Turn, counters: &Counters) {
-    let entry = turn.entry;
-    let symptom = match &entry.event {
-        Event::CmEvent(notice) => {
-            // Without rdma_cm's layout, only netlink says which QP and consumer a connection has.
-            if notice.event == CmEvent::ESTABLISHED && entry.subject.qp.is_none() {
-                turn.requests.push(Request::ListConnections);
-            }
-            event(notice, turn, counters)
-        }
-        Event::CmCall(CmCall { call, errno: Some(errno), local }) => {
-            failed_call(*call, *errno, *local, turn)
-        }
-        Event::NfsdListener(listener) => nfsd(listener, turn),
-        Event::NfsTransport(_) | Event::NfsdError(_) if entry.severity > Severity::Info => {
-            Some(Symptom::aside(entry))
-        }
-        Event::KernelLog(line) => match line.suggests {
-            Some(DeviceFatal) => None,
-            Some(cause) => {
-                let meaning = cause.article().meaning.trim_end_matches('.');
-                Some(Symptom::new(entry, Reading::likely(cause, &[]), Weight::Error, meaning))
-            }
-            None => Some(Symptom::aside(entry)),
-        },
-        _ => None,
-    };
-    turn.symptoms.extend(symptom);
+/// How long a connection request can wait after its peer has asked for more time.
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(150);
+/// The counters are read at least this soon after a peer has asked.
+const COUNTER_DELAY: Duration = Duration::from_secs(2);
+
+/// The latest attempt to connect with each service.
+#[derive(Default)]
+pub struct Connections(HashMap<SocketAddr, Attempt>);
+
+struct Attempt {
+    began: Mono,
+    ended: Option<Mono>,
+    port: Option<PortId>,
+    /// The peer asked for this connection.
+    is_inbound: bool,
+    /// When the peer's connection manager last answered "wait".
+    asked_for_time: Option<Mono>,
 }
 
-fn event(notice: &CmNotice, turn: &Turn, counters: &Counters) -> Option<Symptom> {
-    let (entry, reading) = (turn.entry, meaning::of_cm_event(notice)?);
-    let peer = entry.subject.peer.unwrap_or_default();
-    let was_in_use = entry.subject.endpoint().is_some_and(|service| turn.world.depends_on(service));
-    let symptom =
-        |reading, weight, headline: String| Some(Symptom::new(entry, reading, weight, headline));
-    match (notice.event, notice.errno) {
-        (CmEvent::DEVICE_REMOVAL, _) => None,
-        // An unanswered goodbye comes a minute late, when all may be well again.
-        (CmEvent::DISCONNECTED, _) => Some(Symptom::aside(entry)),
-        // A client that gives up tells its server so with a reject.
-        (CmEvent::REJECTED, _) if notice.reject_reason == Some(RejectReason::TIMEOUT) => {
-            Some(Symptom::aside(entry))
+impl Connections {
+    /// Whether the host of the service is alive, and the service slow to accept.
+    pub fn is_busy(&self, service: SocketAddr, now: Mono) -> bool {
+        let asked = self.0.get(&service).and_then(|attempt| attempt.asked_for_time);
+        asked.is_some_and(|when| now.since(when) < LONGEST_ATTEMPT)
+    }
+
+    pub fn apply(&mut self, context: &mut Context) {
+        self.follow_attempts(context);
+        let entry = context.entry;
+        let signal = match &entry.event {
+            Event::CmEvent(notice) => {
+                // Without rdma_cm's layout, only netlink says which QP and consumer a connection has.
+                if notice.event == CmEvent::ESTABLISHED && entry.subject.qp.is_none() {
+                    context.requests.push(Request::ListConnections);
+                }
+                self.event(notice, context)
+            }
+            Event::CmCall(CmCall { call, errno: Some(errno), local }) => {
+                failed_call(*call, *errno, *local, context)
+            }
+            Event::NfsdListener(listener) => nfsd(listener, context),
+            Event::NfsTransport(_) | Event::NfsdError(_) if entry.severity > Severity::Info => {
+                Some(Signal::supporting(entry))
+            }
+            _ => None,
+        };
+        context.signals.extend(signal);
+    }
+
+    fn follow_attempts(&mut self, context: &mut Context) {
+        let (entry, now) = (context.entry, context.now);
+        match (&entry.event, entry.subject.endpoint()) {
+            (Event::CmEvent(CmNotice { event, .. }), Some(service)) => match *event {
+                CmEvent::ROUTE_RESOLVED | CmEvent::CONNECT_REQUEST
+                    if self.0.len() >= CONNECTION_LIMIT =>
+                {
+                    context.dropped += 1
+                }
+                CmEvent::ROUTE_RESOLVED | CmEvent::CONNECT_REQUEST => {
+                    let asked_for_time =
+                        self.0.get(&service).and_then(|earlier| earlier.asked_for_time);
+                    let (port, is_inbound) =
+                        (port_of(&entry.subject), *event == CmEvent::CONNECT_REQUEST);
+                    self.0.insert(
+                        service,
+                        Attempt { began: now, ended: None, port, is_inbound, asked_for_time },
+                    );
+                }
+                CmEvent::ESTABLISHED
+                | CmEvent::CONNECT_RESPONSE
+                | CmEvent::REJECTED
+                | CmEvent::UNREACHABLE => {
+                    let Some(attempt) = self.0.get_mut(&service) else { return };
+                    attempt.ended = Some(now);
+                    attempt.asked_for_time.take_if(|_| *event == CmEvent::ESTABLISHED);
+                }
+                _ => {}
+            },
+            (Event::PortCounters(_), _) if rise(entry, CounterKind::PeerBusy) > 0 => {
+                self.note_busy_peer(port_of(&entry.subject), now)
+            }
+            (Event::Tick, _) => self.0.retain(|_, attempt| match attempt.ended {
+                Some(ended) if attempt.asked_for_time.is_none() => {
+                    now.since(ended) <= COUNTER_DELAY
+                }
+                _ => now.since(attempt.began) < LONGEST_ATTEMPT,
+            }),
+            _ => {}
         }
-        (CmEvent::REJECTED, _) => {
-            let why = notice.reject_reason.map_or("it gave no reason", RejectReason::meaning);
-            symptom(reading, Weight::Refusal, format!("{peer} rejected the connection: {why}"))
+    }
+
+    /// The counter does not say who asked for more time, so it tells only while one host is being asked.
+    fn note_busy_peer(&mut self, port: Option<PortId>, now: Mono) {
+        let could_be = |(_, attempt): &(&SocketAddr, &mut Attempt)| {
+            !attempt.is_inbound
+                && (attempt.port.is_none() || attempt.port == port)
+                && attempt.ended.is_none_or(|ended| now.since(ended) <= COUNTER_DELAY)
+        };
+        let asked: Vec<_> = self.0.iter_mut().filter(could_be).collect();
+        if asked.windows(2).all(|pair| pair[0].0.ip() == pair[1].0.ip()) {
+            let waiting = asked.into_iter().filter(|(_, attempt)| attempt.ended.is_none());
+            waiting.for_each(|(_, attempt)| attempt.asked_for_time = Some(now));
         }
-        (CmEvent::ADDR_ERROR, Some(Errno::ENODEV)) => no_device_for(peer, turn),
-        (CmEvent::ADDR_ERROR, Some(Errno::ETIMEDOUT)) if was_in_use => symptom(
-            Reading::likely(PeerUnreachable, &[]),
-            Weight::Error,
-            format!("{} no longer answers address resolution", peer.host()),
-        ),
-        (CmEvent::ADDR_ERROR, Some(Errno::ETIMEDOUT)) => symptom(
-            reading,
-            Weight::Refusal,
-            format!("nobody answers for the address {}", peer.host()),
-        ),
-        (CmEvent::UNREACHABLE, _) if counters.a_peer_is_busy(&entry.subject, turn.now) => {
-            let reading = Reading::likely(ServerNotResponding, &[PeerUnreachable]);
-            symptom(
-                reading,
-                Weight::Stall,
-                format!("the host of {peer} is alive, and its service accepts no connection"),
-            )
-        }
-        (CmEvent::UNREACHABLE, _) => {
-            symptom(reading, Weight::Error, format!("{peer} never answered the connection request"))
-        }
-        (event, _) => symptom(
-            reading,
-            Weight::Refusal,
-            format!("cannot connect to {peer}: {}", event.meaning()),
-        ),
+    }
+
+    fn event(&self, notice: &CmNotice, context: &Context) -> Option<Signal> {
+        let (entry, hypothesis) = (context.entry, cm_events::meaning(notice)?);
+        let service = entry.subject.endpoint();
+        let was_in_use = service.is_some_and(|service| context.state.depends_on(service));
+        let is_inbound =
+            service.and_then(|service| self.0.get(&service)).is_some_and(|it| it.is_inbound);
+        let usual = Problem::NotConnected(notice.event, notice.errno);
+        let (hypothesis, strength, problem) = match (notice.event, notice.errno) {
+            (CmEvent::DEVICE_REMOVAL, _) => return None,
+            // An unanswered disconnect request comes a minute late, when all may be well again.
+            (CmEvent::DISCONNECTED, _) => return Some(Signal::supporting(entry)),
+            // A client that gives up tells its server so with a reject.
+            (CmEvent::REJECTED, _)
+                if is_inbound && notice.reject_reason == Some(RejectReason::TIMEOUT) =>
+            {
+                return Some(Signal::supporting(entry));
+            }
+            (CmEvent::REJECTED, _) => {
+                (hypothesis, Strength::Refusal, Problem::Rejected(notice.reject_reason))
+            }
+            (CmEvent::ADDR_ERROR, Some(Errno::ENODEV)) => return Some(no_device_for_peer(context)),
+            (CmEvent::ADDR_ERROR, Some(Errno::ETIMEDOUT)) if was_in_use => (
+                Hypothesis::likely(PeerUnreachable, &[]),
+                Strength::Error,
+                Problem::PeerNoLongerResolves,
+            ),
+            (CmEvent::UNREACHABLE, _)
+                if service.is_some_and(|service| self.is_busy(service, context.now)) =>
+            {
+                let hypothesis = Hypothesis::likely(ServerNotResponding, &[PeerUnreachable]);
+                (hypothesis, Strength::Stall, Problem::ServiceAcceptsNothing)
+            }
+            _ if hypothesis.cause == PeerUnreachable => (hypothesis, Strength::Error, usual),
+            _ => (hypothesis, Strength::Refusal, usual),
+        };
+        Some(Signal::of(entry, hypothesis, strength, problem))
     }
 }
 
-fn no_device_for(address: Peer, turn: &Turn) -> Option<Symptom> {
-    let (reading, headline) = match turn.world.devices.is_empty() {
-        true => (Reading::confirmed(NoDevice), format!("there is no RDMA device for {address}")),
-        false => (
-            Reading::likely(AddrUnresolved, &[NoDevice]),
-            format!("{} is reached by an interface that has no RDMA device", address.host()),
-        ),
+fn no_device_for_peer(context: &Context) -> Signal {
+    let host_has_none = context.state.devices.is_empty();
+    let hypothesis = match host_has_none {
+        true => Hypothesis::confirmed(NoDevice),
+        false => calls::meaning(Call::ResolveAddr, Some(Errno::ENODEV)).1,
     };
-    Some(Symptom::new(turn.entry, reading, Weight::Refusal, headline))
+    Signal::of(
+        context.entry,
+        hypothesis,
+        Strength::Refusal,
+        Problem::NoDeviceForPeer { host_has_none },
+    )
 }
 
 fn failed_call(
-    call: CmFunction,
+    function: CmFunction,
     errno: Errno,
     local: Option<Peer>,
-    turn: &Turn,
-) -> Option<Symptom> {
-    let (entry, peer) = (turn.entry, turn.entry.subject.peer.unwrap_or_default());
-    let (reading, headline) = match (call, errno) {
+    context: &Context,
+) -> Option<Signal> {
+    let (entry, usual) = (context.entry, Problem::CallFailed(function, errno));
+    let is_kernel = entry.subject.module().is_some();
+    let (call, problem) = match (function, errno) {
+        (CmFunction::Bind, Errno::ENODEV) if is_kernel => {
+            (Call::Bind, Problem::CannotListen(local.unwrap_or_default()))
+        }
         // Programs bind to each address in turn to learn which have a device.
-        (CmFunction::Bind, Errno::ENODEV) if entry.subject.module().is_some() => (
-            Reading::likely(NoDevice, &[WrongDevice]),
-            format!(
-                "it cannot listen on {}, an address with no RDMA device",
-                local.unwrap_or_default()
-            ),
-        ),
         (CmFunction::Bind | CmFunction::Listen, _) => return None,
-        (CmFunction::ResolveAddr, Errno::ENODEV) => return no_device_for(peer, turn),
-        (CmFunction::ResolveAddr, _) => (
-            Reading::likely(AddrUnresolved, &[RouteUnresolved]),
-            format!("{} cannot be resolved", peer.host()),
-        ),
-        (CmFunction::Connect, Errno::ECONNREFUSED) => {
-            (Reading::likely(NoListener, &[]), format!("{peer} refused the connection"))
-        }
-        (CmFunction::Connect, Errno::ETIMEDOUT | Errno::EHOSTUNREACH) => {
-            (meaning::UNANSWERED, format!("{peer} does not answer"))
-        }
-        (_, Errno::ENOMEM) => (
-            Reading::possible(MemoryPressure, &[ResourceLimit]),
-            format!("the connection with {peer} found no memory"),
-        ),
-        (CmFunction::CreateQp, _) => (
-            Reading::possible(ResourceLimit, &[InvalidRequest]),
-            format!("no QP could be made for {peer}"),
-        ),
-        _ => return Some(Symptom::aside(entry)),
+        (CmFunction::ResolveAddr, Errno::ENODEV) => return Some(no_device_for_peer(context)),
+        (CmFunction::ResolveAddr, _) => (Call::ResolveAddr, usual),
+        (CmFunction::CreateQp, _) => (Call::CreateKernelQueue, usual),
+        (CmFunction::Connect, Errno::ECONNREFUSED | Errno::ETIMEDOUT | Errno::EHOSTUNREACH)
+        | (_, Errno::ENOMEM) => (Call::Connect, usual),
+        _ => return Some(Signal::supporting(entry)),
     };
-    Some(Symptom::new(entry, reading, Weight::Refusal, headline))
+    Some(Signal::of(entry, calls::meaning(call, Some(errno)).1, Strength::Refusal, problem))
 }
 
-fn nfsd(listener: &Listener, turn: &Turn) -> Option<Symptom> {
+fn nfsd(listener: &Listener, context: &Context) -> Option<Signal> {
     let port = listener.local.port.unwrap_or_default();
-    let symptom = |reading, headline| Symptom::new(turn.entry, reading, Weight::Error, headline);
+    let signal =
+        |hypothesis, problem| Signal::of(context.entry, hypothesis, Strength::Error, problem);
     match listener.errno {
         _ if listener.protocol != "rdma" => None,
-        Some(Errno::EPROTONOSUPPORT) => Some(symptom(
-            Reading::likely(ModuleMissing, &[ModuleMismatch]),
-            format!(
-                "nfsd cannot listen on RDMA port {port}, because the rpcrdma module did not load"
-            ),
-        )),
-        None if turn.world.devices.is_empty() => Some(
-            symptom(
-                Reading::confirmed(NoDevice),
-                format!("nfsd listens on RDMA port {port}, with no device behind it"),
-            )
-            .warning(),
+        errno @ Some(Errno::EPROTONOSUPPORT) => {
+            Some(signal(calls::meaning(Call::StartNfs, errno).1, Problem::NfsdLacksModule { port }))
+        }
+        None if context.state.devices.is_empty() => Some(
+            signal(Hypothesis::confirmed(NoDevice), Problem::NfsdLacksDevice { port }).warning(),
         ),
         _ => None,
     }

@@ -1,27 +1,35 @@
-//! The rules, a file per kind of signal. Each turns entries into symptoms and requests.
+//! The rules, a file per family of causes. Each turns what it sees into signals and requests.
 
 mod calls;
+mod completions;
 mod connections;
+mod counted_errors;
 mod counters;
-mod failures;
+mod kernel_lines;
+pub mod logged;
 mod ports;
+mod probes;
+mod routes;
 mod services;
 mod stalls;
 
-use super::symptom::Symptom;
-use super::world::World;
-use crate::model::{Entry, Event, Mono, Request, probe};
+use super::incidents::IncidentTracker;
+use super::signal::Signal;
+use super::state::HostState;
+use crate::model::{CoverageReport, Entry, Event, Loss, Mono, Request};
 
-/// One entry's turn with the rules. The world is as it was before that entry.
-pub struct Turn<'a> {
+/// What the rules get for one entry, and where they put their results.
+pub struct Context<'a> {
     pub entry: &'a Entry,
-    pub world: &'a World,
+    /// As it was before that entry.
+    pub state: &'a HostState,
+    pub incidents: &'a IncidentTracker,
     /// The latest time seen, which a late entry's own is not.
     pub now: Mono,
-    pub symptoms: Vec<Symptom>,
+    pub signals: Vec<Signal>,
     pub requests: Vec<Request>,
-    /// How many things a rule's full table could not keep.
-    pub refused: u64,
+    /// How many things a rule's full table had no room for.
+    pub dropped: u64,
 }
 
 #[derive(Default)]
@@ -29,37 +37,46 @@ pub struct Rules {
     pub ports: ports::Ports,
     pub services: services::Services,
     calls: calls::Calls,
-    counters: counters::Counters,
-    failures: failures::Failures,
+    completions: completions::Completions,
+    connections: connections::Connections,
+    counters: counters::LinkCounters,
     stalls: stalls::Stalls,
 }
 
 impl Rules {
-    pub fn apply(&mut self, turn: &mut Turn) {
-        if is_probe(turn.entry) {
+    /// The rules that follow events as they come.
+    pub fn apply(&mut self, context: &mut Context) {
+        if context.entry.is_of_a_probe() {
             return;
         }
-        self.ports.apply(turn);
-        self.counters.apply(turn, &self.ports);
-        self.services.apply(turn, &self.counters);
-        connections::apply(turn, &self.counters);
-        self.calls.apply(turn);
-        self.failures.apply(turn);
-        self.stalls.apply(turn);
+        catch_up(context);
+        self.ports.apply(context);
+        self.counters.apply(context, &self.ports);
+        self.connections.apply(context);
+        self.services.apply(context, &self.connections);
+        self.calls.apply(context);
+        self.completions.apply(context);
+        self.stalls.apply(context);
+        kernel_lines::apply(context);
+        probes::apply(context);
+        self.ports.cite_reconfiguration(context);
+    }
+
+    /// The rules that need the whole input of a one-shot command.
+    pub fn conclude(&self, state: &HostState) -> Vec<Signal> {
+        logged::conclude(&state.log).collect()
     }
 }
 
-/// A probe fails on purpose, on this host and on the one that it knocks at.
-pub fn is_probe(entry: &Entry) -> bool {
-    let local = match &entry.event {
-        Event::CmRefused(refusal) => refusal.local,
-        _ => None,
-    };
-    let mut ports = [local, entry.subject.peer].into_iter().filter_map(|peer| peer?.port);
-    is_probes(&entry.subject)
-        || ports.any(|port| port == probe::UNUSED_PORT || port == probe::cm_port(probe::SERVE_PORT))
-}
-
-fn is_probes(subject: &crate::model::Subject) -> bool {
-    subject.owner.as_ref().is_some_and(|owner| owner.comm.as_deref() == Some(probe::PROCESS))
+/// Asks for what the hooks may have missed.
+fn catch_up(context: &mut Context) {
+    match &context.entry.event {
+        Event::AgentLoss(Loss { source, .. }) if source == "ring" => {
+            context.requests.push(Request::Inventory)
+        }
+        Event::AgentCoverage(CoverageReport { gap_ms: Some(_), .. }) => {
+            context.requests.extend([Request::Refresh, Request::Inventory])
+        }
+        _ => {}
+    }
 }

@@ -4,135 +4,151 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use super::counted_errors::one_of;
 use super::counters::rise;
-use super::failures::whose;
-use super::{Turn, calls, is_probes};
-use crate::diagnose::symptom::{Symptom, Weight, evidence};
-use crate::diagnose::world::{Place, common_to, port_of};
-use crate::model::Cause::*;
-use crate::model::driver::Meaning;
+use super::{Context, routes};
+use crate::diagnose::problem::Problem;
+use crate::diagnose::signal::{Signal, Strength};
+use crate::diagnose::state::{PortId, QpRecord, common_to, port_of};
+use crate::knowledge::counters::CounterKind::{self, *};
 use crate::model::*;
 
-/// Retries further apart than this are not one stall.
-const LONGEST_GAP: Duration = Duration::from_secs(5);
 const FEWEST_READINGS: u32 = 3;
+/// A sender has at most about this many packets under way for each that is refused.
+const WINDOW_PACKETS: u64 = 1000;
 
 #[derive(Default)]
-pub struct Stalls {
-    streaks: HashMap<Place, Streak>,
-}
+pub struct Stalls(HashMap<PortId, Streak>);
 
 struct Streak {
-    kind: Meaning,
+    kind: CounterKind,
     since: Mono,
     last: Mono,
     readings: u32,
 }
 
-/// What the port spent this reading on, if that was all that it did.
-fn futility(entry: &Entry) -> Option<Meaning> {
-    let rose = |meaning| rise(entry, meaning);
+/// Readings further apart than this are not one stall.
+fn longest_gap(kind: CounterKind) -> Duration {
+    Duration::from_secs(match kind {
+        // NCCL's acknowledgement timeouts come up to 17 s apart.
+        Retry => 20,
+        // This counter is costly, and is read less often than the others.
+        CreditWait => 12,
+        _ => 5,
+    })
+}
+
+/// What the port did in this reading, if it did nothing else.
+fn only_activity(entry: &Entry) -> Option<CounterKind> {
+    let rose = |kind| rise(entry, kind);
     // The counters are not read at one instant, and connection set-up trickles on.
     let is_all = |packets: u64, futile: u64| {
         futile > 0 && packets <= futile.saturating_add(futile / 10).saturating_add(1)
     };
-    let (received, sent) = (rose(Meaning::Received), rose(Meaning::Sent));
+    let (received, sent, refused) = (rose(Received), rose(Sent), rose(NotReady));
     // A second packet for each refusal may be a sequence NAK, or the acknowledgement of a slow success.
     // Only a count of completions tells which.
     let driver = entry.subject.device.as_ref().and_then(Device::known_driver);
-    let none_completed = driver.is_some_and(|driver| driver.counts(Meaning::Completed))
-        && rose(Meaning::Completed) == 0;
-    if is_all(
-        received,
-        rose(Meaning::PeerNotReady).saturating_mul(if none_completed { 2 } else { 1 }),
-    ) {
-        Some(Meaning::PeerNotReady)
-    } else if rose(Meaning::NotReady) > 0
-        && is_all(sent, rose(Meaning::NotReady).saturating_add(rose(Meaning::OutOfSequence)))
+    let none_completed =
+        driver.is_some_and(|driver| driver.counts(Completed)) && rose(Completed) == 0;
+    // A refused message is answered with a NAK, and a dropped datagram is not.
+    let were_answered = sent >= refused / 2 && received <= refused.saturating_mul(WINDOW_PACKETS);
+    if is_all(received, rose(PeerNotReady).saturating_mul(if none_completed { 2 } else { 1 })) {
+        Some(PeerNotReady)
+    } else if refused > 0
+        && sent > 0
+        && were_answered
+        && is_all(sent, refused.saturating_add(rose(OutOfSequence)))
     {
-        Some(Meaning::NotReady)
-    } else if received.saturating_mul(10) < rose(Meaning::Retry) {
-        Some(Meaning::Retry)
+        Some(NotReady)
+    } else if received.saturating_mul(10) < rose(Retry).saturating_add(rose(EarlyRetry)) {
+        Some(Retry)
     } else {
-        (rose(Meaning::Congestion) > 0 && sent == 0).then_some(Meaning::Congestion)
+        (rose(CreditWait) > 0 && sent == 0).then_some(CreditWait)
     }
 }
 
 impl Stalls {
-    pub fn apply(&mut self, turn: &mut Turn) {
-        let (entry, now) = (turn.entry, turn.now);
+    pub fn apply(&mut self, context: &mut Context) {
+        let (entry, now) = (context.entry, context.now);
         let (Event::PortCounters(reading), Some(port)) = (&entry.event, port_of(&entry.subject))
         else {
             return;
         };
-        let earlier = self.streaks.remove(&port);
-        let Some(kind) = futility(entry) else { return };
+        let earlier = self.0.remove(&port);
+        let Some(kind) = only_activity(entry).filter(|_| !reading.packets_unknown) else { return };
         let began = Mono(now.0.saturating_sub(reading.interval_ms.min(1000) * 1000));
         let fresh = Streak { kind, since: began, last: now, readings: 0 };
-        let streak = earlier
-            .filter(|streak| streak.kind == kind && now.since(streak.last) <= LONGEST_GAP)
-            .unwrap_or(fresh);
+        let goes_on =
+            |streak: &Streak| streak.kind == kind && now.since(streak.last) <= longest_gap(kind);
+        let streak = earlier.filter(goes_on).unwrap_or(fresh);
+        let pause = now.since(streak.last) * 2;
         let streak = Streak { last: now, readings: streak.readings.saturating_add(1), ..streak };
-        if streak.readings == 2 && !turn.world.sees_qps {
-            turn.requests.push(Request::Inventory);
+        if streak.readings == 2 && !context.state.sees_qps {
+            context.requests.push(Request::Inventory);
         }
-        if streak.readings >= FEWEST_READINGS && now.since(streak.since) >= turn.world.stall_after()
+        if streak.readings >= FEWEST_READINGS
+            && now.since(streak.since) >= context.state.stall_after()
         {
-            turn.symptoms.extend(stall(kind, turn));
+            context.signals.extend(stall(kind, context).map(|signal| Signal { pause, ..signal }));
         }
-        self.streaks.insert(port, streak);
+        self.0.insert(port, streak);
     }
 }
 
-fn stall(kind: Meaning, turn: &Turn) -> Option<Symptom> {
-    let (entry, world) = (turn.entry, turn.world);
-    let is_busy = |state: Option<QpState>| matches!(state, Some(QpState::RTR | QpState::RTS));
-    let qps: Vec<_> = world
-        .qps_on(entry.subject.device.as_ref()?)
-        .filter(|qp| qp.is_in_use() && qp.gone.is_none() && is_busy(qp.state))
-        .collect();
+/// The QPs that the port's retries can be of.
+fn suspects<'a>(kind: CounterKind, device: &Device, context: &Context<'a>) -> Vec<&'a QpRecord> {
+    let alive = || context.state.qps_on(device).filter(|qp| qp.gone.is_none());
+    let is_busy =
+        |qp: &&QpRecord| qp.is_in_use() && matches!(qp.state, Some(QpState::RTR | QpState::RTS));
+    let busy: Vec<&QpRecord> = alive().filter(is_busy).collect();
+    // Kernel consumers count their peer's receives, and do not run out.
+    let can_stall =
+        |qp: &&QpRecord| qp.subject.pid().is_some() || !matches!(kind, PeerNotReady | NotReady);
+    if busy.iter().any(can_stall) || !device.known_driver().is_some_and(|it| it.has_unlisted_qps) {
+        return busy;
+    }
+    // Only its datagram QP shows that such a program uses the port.
+    let programs: Vec<_> =
+        alive().filter(|qp| qp.subject.pid().is_some() && qp.qp_type == Some(QpType::UD)).collect();
+    if programs.is_empty() { busy } else { programs }
+}
+
+fn stall(kind: CounterKind, context: &Context) -> Option<Signal> {
+    let (entry, state) = (context.entry, context.state);
+    let qps = suspects(kind, entry.subject.device.as_ref()?, context);
     // With no QP left, the last retries were of those that have just been taken down.
-    if qps.iter().any(|qp| is_probes(&qp.subject)) || (qps.is_empty() && world.sees_qps) {
+    if qps.iter().any(|qp| qp.subject.is_a_probe()) || (qps.is_empty() && state.sees_qps) {
         return None;
     }
     let mut candidates: Vec<Subject> = qps.iter().map(|qp| qp.subject.clone()).collect();
-    candidates.iter_mut().for_each(|candidate| world.complete(candidate));
+    candidates.iter_mut().for_each(|candidate| state.complete(candidate));
     let mut subject = entry.subject.clone();
     subject.fill_from(&common_to(candidates.iter()));
-    let is_one_owners = subject.owner.is_some();
-    if is_one_owners {
-        subject.qp = candidates.first().and_then(|first| first.qp);
-    }
-    let peer = subject.peer.map_or("the peer".to_owned(), |peer| peer.host().to_string());
-    let (mut reading, mut headline) = match kind {
-        Meaning::PeerNotReady => (
-            Reading::likely(ReceiverNotReady, &[]),
-            format!("{peer} has no receive posted, and the send is retried without end"),
-        ),
-        Meaning::NotReady => (
-            Reading::likely(ReceiverNotReady, &[]),
-            format!("it has no receive posted for what {peer} keeps sending"),
-        ),
-        Meaning::Congestion => {
-            (Reading::likely(Congestion, &[]), "the fabric lets nothing be sent".to_owned())
-        }
-        _ => calls::wrong_device(&subject, qps.first().and_then(|qp| qp.route_from), world)
-            .unwrap_or_else(|| {
-                (
-                    Reading::likely(PeerUnreachable, &[PathBlocked, MtuMismatch, GidMismatch]),
-                    format!("packets to {peer} are sent again and again, and nothing comes back"),
-                )
-            }),
+    let has_one_owner = subject.owner.is_some();
+    subject.qp =
+        qps.first().filter(|qp| has_one_owner && qp.is_in_use()).and_then(|qp| qp.subject.qp);
+    let not_ready = Hypothesis::likely(Cause::ReceiverNotReady, &[]);
+    let (mut hypothesis, mut problem) = match kind {
+        PeerNotReady => (not_ready, Problem::PeerHasNoReceive),
+        NotReady => (not_ready, Problem::NoReceivePosted),
+        CreditWait => (Hypothesis::likely(Cause::Congestion, &[]), Problem::NothingCanBeSent),
+        _ => routes::wrong_device(&subject, qps.first().and_then(|qp| qp.route_from), state)
+            .unwrap_or((
+                Hypothesis::likely(
+                    Cause::PeerUnreachable,
+                    &[Cause::PathBlocked, Cause::MtuMismatch, Cause::GidMismatch],
+                ),
+                Problem::EndlessRetries,
+            )),
     };
-    if !is_one_owners {
-        reading.confidence = Confidence::Possible;
-        headline += &whose(&candidates);
+    if !has_one_owner {
+        (hypothesis, problem) =
+            (hypothesis.at_most(Confidence::Possible), one_of(problem, &candidates));
         // A mount that only shares the port is not known to be hit.
         candidates.retain(|candidate| candidate.pid().is_some());
     }
-    Some(Symptom {
-        victims: candidates,
-        repeats: true,
-        ..Symptom::about(subject, vec![evidence(entry)], reading, Weight::Hint, headline)
-    })
+    let signal = Signal::new(subject, hypothesis, Strength::Inferred, problem).citing(entry);
+    let severity = signal.severity.max(Severity::Error);
+    Some(Signal { victims: candidates, repeats: true, severity, ..signal })
 }

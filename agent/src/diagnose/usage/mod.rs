@@ -3,10 +3,10 @@
 mod rows;
 
 use super::doctor::{self, Advice};
-use crate::diagnose::words::count_of;
+use crate::diagnose::wording::phrases::count_of;
 use crate::model::setup::Wishes;
 use crate::model::usage::{Program, User};
-use crate::model::{Cause, Finding, Listing, Owner, Reading, Severity, Subject, Transport};
+use crate::model::{Cause, Finding, Hypothesis, Listing, Owner, Severity, Subject, Transport};
 
 /// Storage daemons, whose TCP connections are shown unasked: whether they use RDMA is the usual question.
 const STORAGE: [&str; 7] =
@@ -114,7 +114,7 @@ pub fn fallbacks<'a>(
         let message = format!("{path} was meant for RDMA, and goes over TCP.");
         let finding = Finding::new(
             Severity::Warning,
-            Reading::likely(Cause::TcpFallback, &[]),
+            Hypothesis::likely(Cause::TcpFallback, &[]),
             message,
             subject.clone(),
         );
@@ -140,13 +140,13 @@ fn tcp_only(program: &Program, users: &[User], listing: &Listing) -> Option<Find
         let message = format!(
             "{owner}, is TCP by design: it carries no file data. The other daemons' rows tell whether RDMA is in use."
         );
-        Finding::new(Severity::Info, Reading::confirmed(Cause::Harmless), message, subject)
+        Finding::new(Severity::Info, Hypothesis::confirmed(Cause::Harmless), message, subject)
     } else if is_one_of(&RDMA_IF_ABLE) {
         let message =
             format!("{owner}, offers its clients TCP only, though this host has an RDMA device.");
         let finding = Finding::new(
             Severity::Warning,
-            Reading::likely(Cause::TcpFallback, &[Cause::ProviderMissing]),
+            Hypothesis::likely(Cause::TcpFallback, &[Cause::ProviderMissing]),
             message,
             subject,
         );

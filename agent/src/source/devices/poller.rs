@@ -161,7 +161,8 @@ impl Poller<'_> {
             if let Some(counters) =
                 self.context.polling.time("reading its counters", || counters.trouble(pace))
             {
-                let event = Event::PortCounters(Counters { counters, interval_ms });
+                let event =
+                    Event::PortCounters(Counters { counters, interval_ms, packets_unknown: false });
                 self.context.say(self.context.subject(Some(port.port)), event)?;
             }
         }

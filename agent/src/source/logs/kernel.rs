@@ -1,66 +1,22 @@
-//! The kernel's lines that both the live agent and `explain` know. No pattern is compiled for them.
+//! Picks out the kernel's lines that show a fault, and joins a failed allocation with its stack.
 
-use super::words::{is_rdma, words};
+pub use crate::knowledge::kernel_log::concerns_rdma;
+use crate::knowledge::kernel_log::{self, FAILED_ALLOCATION};
 use crate::model::Cause;
-
-/// Lines that these drivers print once their adapter or its firmware has failed.
-const FATAL: &[(&str, &[&str])] = &[
-    (
-        "mlx5",
-        &[
-            "health compromised",
-            "fatal error 1 detected",
-            "fatal error 2 detected",
-            "fatal error 3 detected",
-            "fatal error 4 detected",
-            "fatal error 5 detected",
-            "firmware internal error",
-            "unrecoverable hardware error",
-            "handling bad device here",
-            "health recovery failed",
-            "driver is in error state",
-            "pci slot is unavailable",
-        ],
-    ),
-    ("mlx4", &["internal error detected", "internal error mark", "device is going to be reset"]),
-    ("mthca", &["catastrophic error detected"]),
-    ("bnxt", &["fw stall detected"]),
-    ("", &["critical pe error, glpe_criterr"]),
-];
+use crate::model::fact::Claim;
 
 /// A stack trace follows its heading within this many lines.
 const STACK_LINES: u32 = 80;
 
-/// Whether a lower-case line is about RDMA, its adapters or its consumers.
-pub fn concerns_rdma(line: &str) -> bool {
-    const FABRICS: &[&str] = &[
-        "reconnect",
-        "error recovery",
-        "connect rejected",
-        "new ctrl",
-        "removing ctrl",
-        "keep alive",
-    ];
-    const ADAPTERS: &[&str] = &["mlx4_core", "mlx5_core", "lnet", "lneterror"];
-    if frame(line).is_some() || line.contains("modules linked in") || line.contains("command line")
-    {
-        return false;
-    }
-    line.starts_with("nfs: server ")
-        || (line.starts_with("nvme") && FABRICS.iter().any(|phrase| line.contains(phrase)))
-        || words(line).any(|(_, word)| ADAPTERS.contains(&word) || is_rdma(word))
-        || line.contains(" for cqe ")
-}
-
-/// A fault that no hook sees.
+/// A line that the table of the kernel's lines knows.
 #[derive(Debug, PartialEq)]
 pub struct Fault {
     pub cause: Cause,
     /// The earlier line that announced it, if this one is only a frame of its stack.
     pub heading: Option<String>,
+    pub(crate) claim: Claim,
 }
 
-/// Finds the faults that the kernel's lines alone show.
 #[derive(Default)]
 pub struct Faults {
     /// A failed allocation whose stack is being printed, and how many more lines may belong to it.
@@ -70,75 +26,26 @@ pub struct Faults {
 impl Faults {
     /// Takes the next line, as it is and in lower case.
     pub fn see(&mut self, text: &str, lower: &str) -> Option<Fault> {
-        if lower.contains("page allocation failure") {
+        if lower.contains(FAILED_ALLOCATION) {
             self.allocation = Some((text.to_owned(), STACK_LINES));
         }
-        if let Some((heading, left)) = self.allocation.take() {
-            if has_rdma_frame(lower) {
-                return Some(Fault { cause: Cause::MemoryPressure, heading: Some(heading) });
-            }
-            if left > 0 && !lower.contains("mem-info") && !lower.contains("</task>") {
-                self.allocation = Some((heading, left - 1));
-            }
-        }
-        let cause = if is_fatal(lower) {
-            Cause::DeviceFatal
-        } else {
-            lacks_symbol(lower).then_some(Cause::ModuleMismatch)?
-        };
-        Some(Fault { cause, heading: None })
+        let heading = self.allocation.take_if(|_| kernel_log::has_rdma_frame(lower));
+        let ends_stack = || lower.contains("mem-info") || lower.contains("</task>");
+        self.allocation.take_if(|(_, left)| {
+            *left -= 1;
+            *left == 0 || ends_stack()
+        });
+        let claim = match heading {
+            Some(_) => kernel_log::meaning(&format!("{FAILED_ALLOCATION} {lower}")),
+            None => kernel_log::meaning(lower),
+        }?;
+        Some(Fault { cause: claim.reading.cause, heading: heading.map(|(text, _)| text), claim })
     }
 
     /// Whether the lines to come matter, whatever their words.
     pub fn is_in_stack(&self) -> bool {
         self.allocation.is_some()
     }
-}
-
-fn is_fatal(line: &str) -> bool {
-    // Firmware also reports its health at the levels of warning and below.
-    let mild = ["(4)", "(5)", "(6)", "(7)"];
-    let is_mild =
-        || line.split("severity").skip(1).any(|rest| mild.iter().any(|it| rest.starts_with(it)));
-    let known = FATAL.iter().any(|(driver, phrases)| {
-        line.contains(driver) && phrases.iter().any(|phrase| line.contains(phrase))
-    });
-    // `synd` repeats the heading without its level.
-    let repeats = line.contains("synd 0x") && line.contains("print_health_info");
-    (known || line.contains("health issue observed")) && !is_mild() && !repeats
-}
-
-fn lacks_symbol(line: &str) -> bool {
-    const COMPLAINTS: &[&str] =
-        &[": unknown symbol ", ": disagrees about version of symbol ", ": no symbol version for "];
-    line.contains(" symbol ")
-        && COMPLAINTS.iter().filter_map(|complaint| line.split_once(complaint)).any(
-            |(before, after)| {
-                let (module, symbol) = (words(before).last(), words(after).next());
-                module.into_iter().chain(symbol).any(|(_, word)| is_rdma(word))
-            },
-        )
-}
-
-/// The function and module of a stack frame: `ipoib_cm_tx_init+0x5c/0x300 [ib_ipoib]`.
-fn frame(line: &str) -> Option<(&str, &str)> {
-    line.split_once("+0x").filter(|(_, after)| after.contains("/0x"))
-}
-
-fn has_rdma_frame(line: &str) -> bool {
-    let mut rest = line;
-    while let Some((before, after)) = frame(rest) {
-        let (at, function) = words(before).last().unwrap_or_default();
-        let module = after.split(' ').nth(1).and_then(|it| it.strip_prefix('[')?.strip_suffix(']'));
-        // `?` marks what was merely left on the stack.
-        let real = !before[..at].ends_with("? ");
-        let soft = matches!(module, Some("rdma_rxe" | "siw"));
-        if real && !soft && (is_rdma(function) || module.is_some_and(is_rdma)) {
-            return true;
-        }
-        rest = after;
-    }
-    false
 }
 
 #[cfg(test)]
@@ -157,11 +64,10 @@ mod tests {
     fn firmware_failures_are_fatal_and_its_warnings_are_not() {
         let start = "mlx5_core 0000:3b:00.0: print_health_info:423:(pid 0): ";
         let issue = format!("{start}Health issue observed, firmware internal error, severity");
-        assert_eq!(causes(&format!("{issue}(3) ERROR:")), [Cause::DeviceFatal]);
-        assert_eq!(
-            causes(&format!("{issue}(4) WARNING:\n{start}synd 0x1: firmware internal error")),
-            []
-        );
+        assert_eq!(causes(&format!("{issue}(2) CRITICAL:")), [Cause::DeviceFatal]);
+        assert_eq!(causes(&format!("{issue}(3) ERROR:")), [Cause::DeviceWarning]);
+        assert_eq!(causes(&format!("{issue}(4) WARNING:")), [Cause::DeviceWarning]);
+        assert_eq!(causes(&format!("{start}Fatal error 1 detected")), [Cause::DeviceFatal]);
         assert_eq!(
             causes("mlx4_core 0000:03:00.0: Internal error detected:"),
             [Cause::DeviceFatal]

@@ -12,10 +12,10 @@ pub mod progress;
 mod recognise;
 mod scan;
 mod stamp;
-pub mod words;
 
 use std::io::{self, Read};
 
+pub use crate::compat::source_logs::*;
 use crate::model::fact::Clue;
 
 /// Reads a log to its end in constant memory, and returns how many lines it had.

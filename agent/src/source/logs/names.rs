@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use aho_corasick::{AhoCorasick, MatchKind};
 
 use super::message::Message;
-use super::words::{speaks_of_rdma, words};
+use crate::knowledge::log_words::{speaks_of_rdma, words};
 use crate::model::fact::Value;
 use crate::model::{AsyncEvent, CmEvent, Errno, PortState, RejectReason, WcStatus, vendor};
 

@@ -6,8 +6,9 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 
 use super::message::Message;
+use super::names;
 use super::pattern::{self, Found};
-use super::{names, words};
+use crate::knowledge::log_words as words;
 use crate::model::fact::{Call, Mention, Sign, Value, Weight};
 use crate::model::*;
 
@@ -185,7 +186,7 @@ impl Notes<'_> {
             Sign::Shows(claim) => claim.only_if.is_none() && claim.weight != Weight::Hint,
             Sign::States(value) => !is_loose(it) && !value.is_success(),
             Sign::Failed(_) => true,
-            Sign::Over(_) | Sign::Uses(_) => false,
+            Sign::Over(_) | Sign::Uses(_) | Sign::EthernetPort => false,
         });
         let reach: Vec<_> =
             anchors.map(|it| it.span.start.saturating_sub(120)..it.span.end + 400).collect();

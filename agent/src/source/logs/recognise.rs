@@ -3,10 +3,11 @@
 use super::formats::{Says, Section};
 use super::kernel::Faults;
 use super::message::Message;
+use super::names;
 use super::notes::{MOST_MENTIONS, Notes};
 use super::pattern::{self, Found};
-use super::{names, words};
-use crate::model::fact::{Clue, Sign, Value, Weight};
+use crate::knowledge::log_words as words;
+use crate::model::fact::{Clue, Sign, Value};
 use crate::model::*;
 
 #[derive(Default)]
@@ -55,7 +56,7 @@ impl Recogniser {
         }
         let fault = self.faults.see(&message.text, &message.lower);
         if let Some(fault) = &fault {
-            notes.add(0..message.text.len(), kernel_sign(fault.cause));
+            notes.add(0..message.text.len(), Sign::Shows(fault.claim));
         }
         names::named(&message).for_each(|(span, value)| notes.add(span, Sign::States(value)));
         for (span, call) in calls {
@@ -69,7 +70,8 @@ impl Recogniser {
         }
         let Notes { mentions, mut subject, .. } = notes.finish()?;
         subject.fill_from(&words::subject(&message.text));
-        let lists_port = mentions.iter().any(|it| matches!(it.sign, Sign::States(Value::Port(_))));
+        let is_of_a_port = |sign| matches!(sign, Sign::States(Value::Port(_)) | Sign::EthernetPort);
+        let lists_port = mentions.iter().any(|it| is_of_a_port(it.sign));
         if lists_port && self.is_in(Section::Ports) {
             subject.fill_from(&self.listed);
             subject.device.iter_mut().for_each(|it| it.port = it.port.or(self.listed_port));
@@ -99,15 +101,4 @@ impl Recogniser {
         self.sections.retain(|&(open, _)| open != section);
         self.sections.push((section, message.line_at(found.span.end) + section.lines()));
     }
-}
-
-fn kernel_sign(cause: Cause) -> Sign {
-    let words = match cause {
-        Cause::MemoryPressure => "The kernel could not allocate memory for RDMA or IPoIB.",
-        Cause::ModuleMismatch => {
-            "A module does not load: its symbols are not those of the running RDMA stack."
-        }
-        _ => "The adapter's driver reports that the adapter or its firmware failed.",
-    };
-    Sign::Shows(Weight::Fault.claim(Reading::likely(cause, &[]), words))
 }

@@ -94,7 +94,7 @@ pub fn captured_log(root: &Root) -> io::Result<Vec<Observation>> {
         found.push_back(Observation {
             at: Moment::default(),
             subject,
-            event: Event::KernelLog(LogLine { text, suggests: Some(fault.cause) }),
+            event: Event::KernelLog(LogLine { text, suggests: None }),
         });
     }
     Ok(found.into())

@@ -90,22 +90,22 @@ pub const FORMATS: &[Format] = &[
         (r"init2rtr…failed", "mlx5_core 0000:3b:00.0: INIT2RTR_QP(0x503) op_mod(0x0) failed, status bad parameter(0x3)"),
         (r"(?:fail(?:ed)? to|couldn't|could not|unable to|error) (?:modify|modifing|modifying|transition|change|move|set) (?:\w+ )?(?:qp\S*|queue pair)(?: \w+){0,2}? to (?:ibv_qps_)?rtr", "Failed to modify QP 65 to RTR"),
     ]),
-    shows(Fault, Reading::likely(NoDevice, &[ProviderMissing, ModuleMissing]), "A program found no RDMA device.", &[
+    shows(Fault, Hypothesis::likely(NoDevice, &[ProviderMissing, ModuleMissing]), "A program found no RDMA device.", &[
         (r"\bno (?:available |usable |active )?(?:ib|rdma|infiniband|roce|ibverbs|verbs)(?:-capable| capable)? devices? (?:were |was |are |is )?(?:found|available|detected|present)", "No IB devices found"),
         (r"{cannot} (?:find|detect) (?:an? |any )(?:ib|rdma|infiniband) device", "could not find any RDMA devices"),
     ]),
-    shows(Fault, Reading::likely(NoDevice, &[WrongDevice, ProviderMissing]), "The device that a program was told to use is not there.", &[
+    shows(Fault, Hypothesis::likely(NoDevice, &[WrongDevice, ProviderMissing]), "The device that a program was told to use is not there.", &[
         (r"\b(?:ib|rdma) device (?:'?{device}'? )?(?:not found|wasn't found)", "IB device mlx5_2 not found"),
     ]),
-    shows(Hint, Reading::likely(GpuMemoryRegistration, &[]), "The memory that could not be registered is a GPU's.", &[
+    shows(Hint, Hypothesis::likely(GpuMemoryRegistration, &[]), "The memory that could not be registered is a GPU's.", &[
         (r"allocated gpu buffer", "allocated GPU buffer address at 00007f0000000000\nCouldn't allocate MR"),
         (r"register (?:gpu|cuda|vram)\b", "Couldn't register GPU MR"),
         (r"--use_(?:cuda|rocm)", "# ib_write_bw -d mlx5_0 --use_cuda=0"),
     ]),
-    shows(Symptom, Reading::likely(Harmless, &[PeerClosed]), "A program closed a connection that its peer had already closed.", &[
+    shows(Symptom, Hypothesis::likely(Harmless, &[PeerClosed]), "A program closed a connection that its peer had already closed.", &[
         (r"rdma_disconnect\b.{0,24}invalid argument", "rdma_verbs.c: 119: *ERROR*: rdma_disconnect failed, errno Invalid argument (22)"),
     ]),
-    shows(Caution, Reading::likely(TcpFallback, &[]), "A program gave up RDMA for TCP.", &[
+    shows(Caution, Hypothesis::likely(TcpFallback, &[]), "A program gave up RDMA for TCP.", &[
         (r"rdma…\bfall(?:ing|s|en)?[ -]?back to (?:tcp|socket)", "RDMA handshake failed, falling back to TCP"),
     ]),
 ];

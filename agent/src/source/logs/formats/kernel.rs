@@ -24,29 +24,21 @@ pub const FORMATS: &[Format] = &[
         (r"non-flush error status = {status}", "rdma_rxe: rxe0: qp#17 make_send_cqe: non-flush error status = 12"),
         (r"cqe contents(?: [0-9a-f]{8}){6} [0-9a-f]{4}(?P<vendor_hex>[0-9a-f]{2})(?P<syndrome>[0-9a-f]{2}) ", "CQE contents 0000004a 00000000 00000000 00000000 00000000 00000000 00006b02 0000005e"),
     ]),
-    shows(Fault, Reading::confirmed(CqOverrun), "A completion queue overran.", &[
+    shows(Fault, Hypothesis::confirmed(CqOverrun), "A completion queue overran.", &[
         (r"cq overrun on cqn", "mlx4_core 0000:03:00.0: CQ overrun on CQN 000084"),
         (r"cq error on cqn 0x\w+, syndrome 0x1\b", "mlx5_core 0000:3b:00.0: CQ error on CQN 0x40b, syndrome 0x1"),
     ]),
-    shows(Fault, Reading::likely(DeviceFatal, &[]), "The adapter's firmware does not answer commands.", &[
-        (r"mlx5…timeout\. will cause a leak of a command resource", "mlx5_core 0000:3b:00.0: wait_func:1132:(pid 9): CREATE_MKEY(0x200) timeout. Will cause a leak of a command resource"),
-        (r"qplib: cmdq\[\w+\]=\w+ timedout", "bnxt_en 0000:19:00.0: QPLIB: cmdq[0x41]=0x3 timedout (20000)msec"),
-        (r"mlx4…command 0x\w+ timed out", "mlx4_core 0000:03:00.0: command 0x49 timed out (go bit not cleared)"),
-    ]),
-    shows(Fault, Reading::likely(ResourceLimit, &[]), "The adapter's firmware has no more of something.", &[
+    shows(Fault, Hypothesis::likely(ResourceLimit, &[]), "The adapter's firmware has no more of something.", &[
         (r"create_(?:qp|cq|mkey|srq)\(0x\w+\) op_mod\(\w+\) failed, status (?:limits exceeded|no resources)", "mlx5_core 0000:3b:00.0: CREATE_QP(0x500) op_mod(0x0) failed, status limits exceeded(0x8), syndrome (0x1)"),
     ]),
-    shows(Symptom, Reading::possible(InvalidRequest, &[ResourceLimit]), "The adapter's firmware refused to register memory.", &[
+    shows(Symptom, Hypothesis::possible(InvalidRequest, &[ResourceLimit]), "The adapter's firmware refused to register memory.", &[
         (r"create_mkey\(0x\w+\) op_mod\(\w+\) failed, status bad", "mlx5_core 0000:3b:00.0: CREATE_MKEY(0x200) op_mod(0x0) failed, status bad parameter(0x3), syndrome (0x1)"),
     ]),
-    shows(Fault, Reading::likely(NoDevice, &[DeviceFatal]), "The driver could not start the adapter, so there is no RDMA device; the lines before say why.", &[
+    shows(Fault, Hypothesis::likely(NoDevice, &[DeviceFatal]), "The driver could not start the adapter, so there is no RDMA device; the lines before say why.", &[
         (r"(?:mlx[45]_core|ib_mthca|ib_qib|hfi1): probe of \S+ failed", "mlx5_core: probe of 0000:3b:00.0 failed with error -22"),
         (r"probe with driver (?:mlx[45]_core|ib_qib|hfi1) failed", "mlx5_core 0000:3b:00.0: probe with driver mlx5_core failed with error -110"),
     ]),
-    shows(Fault, Reading::likely(PortDown, &[LinkErrors]), "The adapter reports a fault in a cable or transceiver.", &[
-        (r"port module event\[error\]", "mlx5_core 0000:3b:00.0: Port module event[error]: module 0, Cable error, Bus stuck(I2C or data shorted)"),
-    ]),
-    shows(Hint, Reading::possible(PortDown, &[]), "The adapter's link went down.", &[
+    shows(Hint, Hypothesis::possible(PortDown, &[]), "The adapter's link went down.", &[
         (r"mlx5_core \S+ {netdev}: link down", "mlx5_core 0000:3b:00.0 eth2: Link down"),
         (r"mlx4_en: {netdev}: link down", "mlx4_en: eth2: Link Down"),
         (r"infiniband {device}: set down", "infiniband rxe0: set down"),
@@ -60,37 +52,28 @@ pub const FORMATS: &[Format] = &[
     ]),
 
     // Loading modules
-    shows(Fault, Reading::likely(ModuleMismatch, &[ModuleMissing]), "The kernel refuses to load an RDMA module.", &[
+    shows(Fault, Hypothesis::likely(ModuleMismatch, &[ModuleMissing]), "The kernel refuses to load an RDMA module.", &[
         (r"(?:could not|error) insert(?:ing)? (?:module )?\S*(?:rdma|ib_|_ib|o2ib|mlx[45]|peer_?mem)\S*(?: \(\S+\))?:? (?:invalid argument|unknown symbol|invalid module|invalid param|exec format)", "modprobe: ERROR: could not insert 'rpcrdma': Invalid argument"),
     ]),
-    shows(Fault, Reading::confirmed(ModuleMissing), "An RDMA module is not installed for this kernel.", &[
+    shows(Fault, Hypothesis::confirmed(ModuleMissing), "An RDMA module is not installed for this kernel.", &[
         (r"\bmodule (?:\w*rdma\w*|nvmet?-rdma|ib_\w+|mlx[45]_ib|ko2iblnd|siw|nv\w+[_-]peer_?mem) (?:not found|does not exist)", "modprobe: FATAL: Module svcrdma not found in directory /lib/modules/6.1.0"),
         (r"no handler found for transport rdma", "nvme_fabrics: no handler found for transport rdma."),
         (r"transport type 1 not supported", "nvmet: transport type 1 not supported"),
     ]),
 
-    shows(Caution, Reading::likely(ModuleMissing, &[]), "An RDMA module is not loaded.", &[
+    shows(Caution, Hypothesis::likely(ModuleMissing, &[]), "An RDMA module is not loaded.", &[
         (r"\b(?:rdma_\w+|ib_\w+) (?:kernel )?module (?:is )?not loaded", "rdma_rxe module not loaded"),
     ]),
 
     // IPoIB
     failed(Call::JoinMulticast, &[(r"multicast join failed for \w{4}:", "ib0: multicast join failed for ff12:401b:8000::ffff:ffff, status -22")]),
     values(&[(r"failed (?:cm )?(?:send|recv) event \(status={status}", "ib0: failed cm send event (status=12, wrid=7 vend_err 0x81)")]),
-    shows(Fault, Reading::confirmed(PkeyMismatch), "IPoIB's partition key is not in the port's table.", &[
-        (r"p_key 0x\w+ is (?:not found|invalid)", "ib0.8001: P_Key 0x8001 is not found"),
-    ]),
-    shows(Caution, Reading::likely(MtuMismatch, &[]), "IPoIB drops packets that are longer than the path allows.", &[
-        (r"packet len \d+ \(> \d+\) too long to send", "ib0: packet len 4096 (> 2048) too long to send, dropping"),
-    ]),
-    shows(Fault, Reading::likely(MemoryPressure, &[]), "IPoIB could not allocate a buffer.", &[
-        (r"\bib\w+: failed to allocate receive buffer", "ib0: failed to allocate receive buffer 12"),
-    ]),
-    shows(Symptom, Reading::possible(Congestion, &[DeviceFatal, PeerUnreachable]), "IPoIB's sends do not complete.", &[
+    shows(Symptom, Hypothesis::possible(Congestion, &[DeviceFatal, PeerUnreachable]), "IPoIB's sends do not complete.", &[
         (r"\bib\w+: timing out; \d+ sends", "ib0: timing out; 3 sends not completed"),
         (r"netdev watchdog: ib\w+ …timed out", "NETDEV WATCHDOG: ib0 (mlx4_core): transmit queue 0 timed out"),
         (r"\bib\w+: transmit timeout: latency", "ib0: transmit timeout: latency 1100 msecs"),
     ]),
-    shows(Symptom, Reading::likely(Harmless, &[]), "IPoIB says this whenever connected mode or a large MTU is set.", &[
+    shows(Symptom, Hypothesis::likely(Harmless, &[]), "IPoIB says this whenever connected mode or a large MTU is set.", &[
         (r"will cause multicast packet drops", "ib0: enabling connected mode will cause multicast packet drops"),
     ]),
 
@@ -104,7 +87,7 @@ pub const FORMATS: &[Format] = &[
         (r"portlist: (?:protocol|no such|cannot)", "tee: /proc/fs/nfsd/portlist: Protocol not supported"),
         (r"mount\.nfs4?: (?:mount\(2\): )?(?:protocol|connection|no route|no such device|network|cannot|input)", "mount.nfs: Connection refused"),
     ]).under(Section::NfsCommand),
-    shows(Fault, Reading::possible(ModuleMissing, &[NoListener, ModuleMismatch]), "NFS refuses the RDMA transport.", &[
+    shows(Fault, Hypothesis::possible(ModuleMissing, &[NoListener, ModuleMismatch]), "NFS refuses the RDMA transport.", &[
         (r"mount\.nfs4?: (?:requested nfs version or transport protocol is not supported|an incorrect mount option)", "mount.nfs: an incorrect mount option was specified"),
     ]).under(Section::NfsCommand),
     failed(Call::StartNfs, &[(r"unable to request rdma services", "rpc.nfsd: Unable to request RDMA services: Protocol not supported")]),
@@ -112,21 +95,21 @@ pub const FORMATS: &[Format] = &[
         (r"(?:rpc|xprt)rdma(?:: |_\w+: )", "rpcrdma: connection to 192.0.2.10:20049 on mlx4_0, memreg 5 slots 32 ird 16"),
         (r"proto=rdma", "192.0.2.10:/export /mnt nfs4 rw,proto=rdma,port=20049 0 0"),
     ]),
-    shows(Symptom, Reading::likely(Harmless, &[PeerClosed]), "NFS closes a connection that has been idle for five minutes, and opens another when it is needed. No line near it shows a hang.", &[
+    shows(Symptom, Hypothesis::likely(Harmless, &[PeerClosed]), "NFS closes a connection that has been idle for five minutes, and opens another when it is needed. No line near it shows a hang.", &[
         (r"rpcrdma: connection to \S+ closed \(-103\)", "rpcrdma: connection to 192.0.2.10:20049 closed (-103)"),
     ]),
     failed(Call::Connect, &[
         (r"rpcrdma: connection to \S+ closed \(-(?:\d\d?|10[^3]|11\d)\)", "rpcrdma: connection to 192.0.2.10:20049 closed (-111)"),
         (r"rpcrdma: connection to \S+ rejected", "rpcrdma: connection to 192.0.2.10:20049 rejected: invalid service ID"),
     ]),
-    shows(Fault, Reading::likely(ServerNotResponding, &[PeerUnreachable, PeerClosed]), "An NFS server that is reached over RDMA does not answer.", &[
+    shows(Fault, Hypothesis::likely(ServerNotResponding, &[PeerUnreachable, PeerClosed]), "An NFS server that is reached over RDMA does not answer.", &[
         (r"nfs: server \S+ not responding", "nfs: server 192.0.2.10 not responding, still trying"),
     ]).only_if(Consumer::Nfs),
     sign(Sign::Over(ServerNotResponding), &[(r"nfs: server \S+ ok\b", "nfs: server 192.0.2.10 OK")]),
-    shows(Fault, Reading::confirmed(DeviceRemoved), "The device under an NFS mount was removed.", &[
+    shows(Fault, Hypothesis::confirmed(DeviceRemoved), "The device under an NFS mount was removed.", &[
         (r"rpcrdma: removing device", "rpcrdma: removing device mlx5_0 for 192.0.2.10:20049"),
     ]),
-    shows(Fault, Reading::likely(WrongDevice, &[]), "The device lacks the fast registration that this consumer needs.", &[
+    shows(Fault, Hypothesis::likely(WrongDevice, &[]), "The device lacks the fast registration that this consumer needs.", &[
         (r"mode is not supported by device", "rpcrdma: 'frwr' mode is not supported by device scif0"),
         (r"\(frwr\) is not supported", "CIFS: VFS: smbd_ia_open:600 Fast Registration Work Requests (FRWR) is not supported"),
     ]),
@@ -145,7 +128,7 @@ pub const FORMATS: &[Format] = &[
     failed(Call::Connect, &[
         (r"/dev/nvme-fabrics: (?:connection|no route|network)", "Failed to write to /dev/nvme-fabrics: Connection reset by peer"),
     ]).under(Section::NvmeCommand),
-    shows(Symptom, Reading::possible(ModuleMissing, &[ModuleMismatch, InvalidRequest]), "The kernel refuses to connect NVMe over RDMA; dmesg says why.", &[
+    shows(Symptom, Hypothesis::possible(ModuleMissing, &[ModuleMismatch, InvalidRequest]), "The kernel refuses to connect NVMe over RDMA; dmesg says why.", &[
         (r"/dev/nvme-fabrics: (?:invalid argument|no such file)", "Failed to write to /dev/nvme-fabrics: Invalid argument"),
     ]).under(Section::NvmeCommand),
     sign(Sign::Uses(Consumer::Nvme), &[
@@ -158,7 +141,7 @@ pub const FORMATS: &[Format] = &[
         (r"rdma(?: connection establishment|_resolve_addr wait) failed", "nvme nvme1: rdma connection establishment failed (-110)"),
     ]),
     failed(Call::Bind, &[(r"nvmet_rdma: (?:binding cm id|listening) to \S+ failed", "nvmet_rdma: binding CM ID to 192.0.2.10:4420 failed (-19)")]),
-    shows(Fault, Reading::confirmed(PeerRejected), "This NVMe target refused a host's connection.", &[
+    shows(Fault, Hypothesis::confirmed(PeerRejected), "This NVMe target refused a host's connection.", &[
         (r"nvmet_rdma: rejecting connect request", "nvmet_rdma: rejecting connect request: status 6 (resource not found)"),
     ]),
     failed(Call::CreateKernelQueue, &[
@@ -167,10 +150,10 @@ pub const FORMATS: &[Format] = &[
         (r"qp creation failed for dev", "ib_srp: QP creation failed for dev mlx5_0: -22"),
         (r"iser\w*: unable to alloc mem or create resource", "iser: iser_create_ib_conn_res: unable to alloc mem or create resource, err -12"),
     ]),
-    shows(Symptom, Reading::possible(PeerUnreachable, &[ServerNotResponding]), "An NVMe controller lost its target.", &[
+    shows(Symptom, Hypothesis::possible(PeerUnreachable, &[ServerNotResponding]), "An NVMe controller lost its target.", &[
         (r"nvme nvme\d+: (?:starting error recovery|failed reconnect attempt|reconnecting in|i/o …timeout)", "nvme nvme1: starting error recovery"),
     ]).only_if(Consumer::Nvme),
-    shows(Symptom, Reading::possible(PeerUnreachable, &[PeerClosed]), "An NVMe host stopped sending keep-alives.", &[
+    shows(Symptom, Hypothesis::possible(PeerUnreachable, &[PeerClosed]), "An NVMe host stopped sending keep-alives.", &[
         (r"nvmet: ctrl \d+ keep-alive timer", "nvmet: ctrl 1 keep-alive timer (5 seconds) expired!"),
     ]).only_if(Consumer::Nvme),
     sign(Sign::Over(PeerUnreachable), &[
@@ -190,14 +173,14 @@ pub const FORMATS: &[Format] = &[
     failed(Call::MapKernelMemory, &[
         (r"(?:iser\w*|ib_srp): failed to map (?:sg|data)", "scsi host7: ib_srp: Failed to map data (-12)"),
     ]),
-    shows(Symptom, Reading::possible(PeerClosed, &[PeerUnreachable]), "An SMB Direct connection ended while a reply was awaited.", &[
+    shows(Symptom, Hypothesis::possible(PeerClosed, &[PeerUnreachable]), "An SMB Direct connection ended while a reply was awaited.", &[
         (r"smbd_recv\S* disconnected", "CIFS: VFS: smbd_recv_buf:1865 disconnected"),
     ]),
-    shows(Fault, Reading::confirmed(PeerRejected), "The SRP target refused the login.", &[
+    shows(Fault, Hypothesis::confirmed(PeerRejected), "The SRP target refused the login.", &[
         (r"srp login (?:from \S+ to \S+ )?rejected", "scsi host7: ib_srp: SRP LOGIN REJECTED, reason 0x00010006"),
         (r"rejected srp_login_req", "ib_srpt rejected SRP_LOGIN_REQ because target port mlx5_0_1 has not yet been enabled"),
     ]),
-    shows(Symptom, Reading::likely(PeerClosed, &[]), "The SRP target closed the connection.", &[
+    shows(Symptom, Hypothesis::likely(PeerClosed, &[]), "The SRP target closed the connection.", &[
         (r"ib_srp: (?:dreq received|received dreq|got target logout)", "scsi host7: ib_srp: DREQ received - connection closed"),
     ]),
     failed(Call::ResolveRoute, &[

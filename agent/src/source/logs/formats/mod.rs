@@ -11,7 +11,7 @@ mod phrases;
 mod storage;
 mod tools;
 
-use crate::model::Reading;
+use crate::model::Hypothesis;
 use crate::model::fact::{Call, Claim, Consumer, Sign, Weight};
 
 type Lines = &'static [(&'static str, &'static str)];
@@ -91,7 +91,7 @@ const fn failed(call: Call, lines: Lines) -> Format {
     sign(Sign::Failed(call), lines)
 }
 
-const fn shows(weight: Weight, reading: Reading, words: &'static str, lines: Lines) -> Format {
+const fn shows(weight: Weight, reading: Hypothesis, words: &'static str, lines: Lines) -> Format {
     sign(Sign::Shows(weight.claim(reading, words)), lines)
 }
 

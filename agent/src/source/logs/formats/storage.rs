@@ -17,22 +17,22 @@ pub const FORMATS: &[Format] = &[
         (r"event channel creation failed", "0-rpc-transport/rdma: rdma_cm event channel creation failed [No such device]"),
         (r"failed to initialize ib device", "0-rdma.management: Failed to initialize IB Device"),
     ]),
-    shows(Hint, Reading::likely(Harmless, &[NoDevice]), "glusterd tries RDMA at every start, and carried on over TCP. That matters only if a volume is meant to use RDMA.", &[
+    shows(Hint, Hypothesis::likely(Harmless, &[NoDevice]), "glusterd tries RDMA at every start, and carried on over TCP. That matters only if a volume is meant to use RDMA.", &[
         (r"listeners failed, continuing with succeeded transport", "0-management: creation of 1 listeners failed, continuing with succeeded transport"),
     ]).only_if(Consumer::Gluster),
-    shows(Caution, Reading::confirmed(ModuleMissing), "Gluster's own RDMA transport is not installed: it is the package glusterfs-rdma, which Gluster 8 dropped. Volumes over TCP do not need it.", &[
+    shows(Caution, Hypothesis::confirmed(ModuleMissing), "Gluster's own RDMA transport is not installed: it is the package glusterfs-rdma, which Gluster 8 dropped. Volumes over TCP do not need it.", &[
         (r"rpc-transport/rdma\.so: cannot open", "0-rpc-transport: /usr/lib/glusterfs/6.3/rpc-transport/rdma.so: cannot open shared object file"),
         (r"transport-type 'rdma' is not valid", "volume 'rdma.management': transport-type 'rdma' is not valid or not found on this machine"),
     ]),
-    shows(Symptom, Reading::likely(PeerUnreachable, &[PathBlocked]), "The peer did not acknowledge a send.", &[
+    shows(Symptom, Hypothesis::likely(PeerUnreachable, &[PathBlocked]), "The peer did not acknowledge a send.", &[
         (r"connection between (?:client and server|server and client) not working", "0-rdma: connection between client and server not working."),
     ]),
 
     // BeeGFS
-    shows(Caution, Reading::possible(TcpFallback, &[Harmless]), "BeeGFS lists an InfiniBand interface for TCP only. That is by design for its management daemon and helper; storage, metadata and clients should list it as (RDMA) too.", &[
+    shows(Caution, Hypothesis::possible(TcpFallback, &[Harmless]), "BeeGFS lists an InfiniBand interface for TCP only. That is by design for its management daemon and helper; storage, metadata and clients should list it as (RDMA) too.", &[
         (r"usable nics:(?: \S+\(tcp\))* ib\S*\(tcp\)(?: \S+\(tcp\))*(?:$| [^ (]*(?: |$)| \()", "(2) Mar04 10:12:07 Main [App] >> Usable NICs: ib0(TCP) eth0(TCP)"),
     ]),
-    shows(Caution, Reading::likely(TcpFallback, &[]), "BeeGFS could not connect by its preferred route, and uses TCP.", &[
+    shows(Caution, Hypothesis::likely(TcpFallback, &[]), "BeeGFS could not connect by its preferred route, and uses TCP.", &[
         (r"\(protocol: tcp; fallback route\)", "Connected: beegfs-storage@192.0.2.10:8003 (protocol: TCP; fallback route)"),
     ]),
     failed(Call::Connect, &[(r"connect failed: \S+ \(protocol: rdma", "Connect failed: beegfs-meta@192.0.2.10:8005 (protocol: RDMA)")]),
@@ -49,34 +49,34 @@ pub const FORMATS: &[Format] = &[
     sign(Sign::States(Value::Cm(CmEvent::ROUTE_ERROR)), &[(r"o2ib\d*: route error", "LNet: 192.0.2.21@o2ib: ROUTE ERROR -110")]),
     sign(Sign::States(Value::Cm(CmEvent::UNREACHABLE)), &[(r"o2ib\d*: unreachable", "LNet: 192.0.2.21@o2ib: UNREACHABLE -110")]),
     sign(Sign::States(Value::Cm(CmEvent::CONNECT_ERROR)), &[(r"o2ib\d*: connect error", "LNet: 192.0.2.21@o2ib: CONNECT ERROR -22")]),
-    shows(Fault, Reading::likely(PeerUnreachable, &[ServerNotResponding, PathBlocked]), "Lustre's sends to a peer timed out.", &[
+    shows(Fault, Hypothesis::likely(PeerUnreachable, &[ServerNotResponding, PathBlocked]), "Lustre's sends to a peer timed out.", &[
         (r"timed out tx(?: for \S+o2ib|: \w+_(?:txs|queue))", "LNet: (o2iblnd_cb.c:3174:kiblnd_check_conns()) Timed out tx for 192.0.2.21@o2ib: 20 seconds"),
         (r"timed out (?:rdma|for rdma connect request) with", "LNetError: Timed out RDMA with 192.0.2.21@o2ib (52): c: 0, oc: 0, rc: 8"),
     ]),
-    shows(Fault, Reading::confirmed(NoListener), "The peer is up, and LNet does not listen there.", &[
+    shows(Fault, Hypothesis::confirmed(NoListener), "The peer is up, and LNet does not listen there.", &[
         (r"rejected: no listener at", "LNet: 192.0.2.21@o2ib rejected: no listener at 987"),
     ]),
-    shows(Fault, Reading::confirmed(PeerRejected), "LNet refused a connection; the two ends' ko2iblnd settings or networks may differ.", &[
+    shows(Fault, Hypothesis::confirmed(PeerRejected), "LNet refused a connection; the two ends' ko2iblnd settings or networks may differ.", &[
         (r"o2ib\d* (?:rejected: (?:o2iblnd|consumer)|has incompatible)", "LNetError: 192.0.2.21@o2ib rejected: o2iblnd fatal error"),
         (r"can't accept (?:conn from )?\S+o2ib", "LNetError: Can't accept conn from 192.0.2.21@o2ib, queue depth too large: 128 (<=8 wanted)"),
     ]),
-    shows(Fault, Reading::confirmed(DeviceFatal), "LNet was told that its adapter failed.", &[
+    shows(Fault, Hypothesis::confirmed(DeviceFatal), "LNet was told that its adapter failed.", &[
         (r"fatal device error for ni", "LNetError: Fatal device error for NI 192.0.2.20@o2ib"),
     ]),
-    shows(Fault, Reading::likely(NoDevice, &[PortDown, WrongDevice]), "The interface that LNet was given is missing, down or without an address.", &[
+    shows(Fault, Hypothesis::likely(NoDevice, &[PortDown, WrongDevice]), "The interface that LNet was given is missing, down or without an address.", &[
         (r"ko2iblnd: no matching interfaces", "LNetError: (o2iblnd.c:3327:kiblnd_startup()) ko2iblnd: No matching interfaces"),
         (r"can't query ipoib interface", "LNetError: (o2iblnd.c:2900:kiblnd_create_dev()) Can't query IPoIB interface ib0: it's down"),
     ]),
-    shows(Symptom, Reading::possible(NoDevice, &[PortDown]), "LNet could not start its RDMA network.", &[
+    shows(Symptom, Hypothesis::possible(NoDevice, &[PortDown]), "LNet could not start its RDMA network.", &[
         (r"starting up lni o2ib", "LNetError: 105-4: Error -100 starting up LNI o2ib"),
     ]),
-    shows(Fault, Reading::likely(ModuleMissing, &[ModuleMismatch]), "LNet could not load its RDMA driver.", &[
+    shows(Fault, Hypothesis::likely(ModuleMissing, &[ModuleMismatch]), "LNet could not load its RDMA driver.", &[
         (r"can't load lnd o2ib", "LNetError: Can't load LND o2ib, module ko2iblnd, rc=256"),
     ]),
-    shows(Symptom, Reading::possible(PeerUnreachable, &[ServerNotResponding]), "A Lustre request over RDMA got no answer.", &[
+    shows(Symptom, Hypothesis::possible(PeerUnreachable, &[ServerNotResponding]), "A Lustre request over RDMA got no answer.", &[
         (r"request sent has (?:failed due to network error|timed out for sent delay).{0,200}?@o2ib", "Lustre: @@@ Request sent has failed due to network error: [sent 1/real 2] o250->MGC192.0.2.21@o2ib"),
     ]),
-    shows(Symptom, Reading::possible(ServerNotResponding, &[PeerUnreachable]), "A Lustre request was sent over RDMA, and its answer is late.", &[
+    shows(Symptom, Hypothesis::possible(ServerNotResponding, &[PeerUnreachable]), "A Lustre request was sent over RDMA, and its answer is late.", &[
         (r"request sent has timed out for slow reply.{0,200}?@o2ib", "Lustre: @@@ Request sent has timed out for slow reply: [sent 1/real 1] o400->fs-OST0001@192.0.2.21@o2ib:28/4"),
     ]),
     failed(Call::CreateKernelQueue, &[(r"(?:can't create qp:|failed to create cq with \d+ cqes:) -", "LNetError: (o2iblnd.c:900:kiblnd_create_conn()) Can't create QP: -12, send_wr: 16191")]),
@@ -88,10 +88,10 @@ pub const FORMATS: &[Format] = &[
     values(&[
         (r"work request returned error for buffer\(\w+\) status\({status}", "RDMAStack polling work request returned error for buffer(0x55d0) status(12:RETRY_EXC_ERR)"),
     ]),
-    shows(Fault, Reading::likely(PortDown, &[WrongDevice, NoSubnetManager]), "Ceph found no active port on its device.", &[
+    shows(Fault, Hypothesis::likely(PortDown, &[WrongDevice, NoSubnetManager]), "Ceph found no active port on its device.", &[
         (r"binding_port +port not found", "Infiniband binding_port port not found"),
     ]),
-    shows(Fault, Reading::likely(GidMismatch, &[]), "The GID that Ceph was given is not in the port's table.", &[
+    shows(Fault, Hypothesis::likely(GidMismatch, &[]), "The GID that Ceph was given is not in the port's table.", &[
         (r"requested local gid was not found", "Infiniband Port Requested local GID was not found in GID table"),
     ]),
 

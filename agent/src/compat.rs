@@ -1,0 +1,48 @@
+//! The public paths of earlier releases, for programs that still use them. Nothing here is used inside.
+//!
+//! Each inner module is named for the path that it adds to, and that module has the one line
+//! `pub use crate::compat::NAME::*;`.
+
+pub mod diagnose {
+    #[deprecated = "renamed to Reaction"]
+    pub type Outcome = crate::diagnose::Reaction;
+
+    pub mod meaning {
+        pub use crate::knowledge::cm_events::{meaning as of_cm_event, of_reject};
+        pub use crate::knowledge::device_events::meaning as of_async_event;
+        pub use crate::knowledge::statuses::UNANSWERED;
+        use crate::knowledge::{device_events, statuses};
+        use crate::model::{Hypothesis, PortState, WcStatus};
+
+        pub fn of_status(status: WcStatus) -> Option<Hypothesis> {
+            statuses::meaning(status, None, None)
+        }
+
+        pub fn of_port_state(state: PortState) -> Option<Hypothesis> {
+            device_events::of_port_state(state, false)
+        }
+    }
+}
+
+pub mod model {
+    #[deprecated = "renamed to Hypothesis"]
+    pub type Reading = crate::model::Hypothesis;
+
+    pub mod driver {
+        pub use crate::knowledge::counters::{CORE_COUNTERS, CoreCounter, CounterKind as Meaning};
+        pub use crate::knowledge::drivers::{DRIVERS, Driver, counter_kind as meaning, named};
+    }
+
+    pub mod vendor {
+        pub use crate::knowledge::drivers::vendor_note as note;
+        pub use crate::knowledge::vendor_codes::{
+            MLX_INTERNAL_ERROR, status_of_syndrome, usual_status,
+        };
+    }
+}
+
+pub mod source_logs {
+    pub mod words {
+        pub use crate::knowledge::log_words::*;
+    }
+}

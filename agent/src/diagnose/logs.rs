@@ -1,0 +1,82 @@
+//! `explain`'s view of the diagnosis: it feeds in a log's messages, and lists the codes that they state.
+
+use super::{Diagnosis, rules};
+use crate::model::fact::{Clue, Fact, Mention, Sign, Value};
+use crate::model::{Finding, Subject};
+
+const MOST_FACTS: usize = 256;
+
+pub struct LogDiagnosis {
+    diagnosis: Diagnosis,
+    facts: Vec<Fact>,
+    truncated: bool,
+}
+
+pub struct Explanation {
+    /// The root cause first.
+    pub findings: Vec<Finding>,
+    /// In the order in which they first came.
+    pub facts: Vec<Fact>,
+    /// There were more kinds of fact than are listed.
+    pub truncated: bool,
+}
+
+impl Default for LogDiagnosis {
+    fn default() -> Self {
+        Self { diagnosis: Diagnosis::new("explain"), facts: Vec::new(), truncated: false }
+    }
+}
+
+impl LogDiagnosis {
+    /// What codes mean together, as if one line stated them.
+    pub fn look_up(values: &[Value], subject: Subject) -> Explanation {
+        let mention = |&value| Mention { line: 0, span: 0..0, sign: Sign::States(value) };
+        let mut diagnosis = Self::default();
+        let mentions = values.iter().map(mention).collect();
+        diagnosis.observe(&Clue { subject, mentions, ..Clue::default() });
+        diagnosis.finish()
+    }
+
+    /// The messages that follow are of another file. The only file needs no name.
+    pub fn begin(&mut self, name: Option<String>) {
+        self.diagnosis.state.log.begin_file(name);
+    }
+
+    pub fn observe(&mut self, clue: &Clue) {
+        // A message often says one thing twice, by number and by name.
+        let mut mentions: Vec<&Mention> = Vec::new();
+        for mention in &clue.mentions {
+            if mentions.iter().all(|earlier| earlier.sign != mention.sign) {
+                mentions.push(mention);
+                self.count(clue, mention);
+            }
+        }
+        let claims =
+            mentions.into_iter().map(|mention| (mention, rules::logged::claim(clue, mention)));
+        self.diagnosis.state.log.add(clue, claims);
+    }
+
+    fn count(&mut self, clue: &Clue, mention: &Mention) {
+        let line = Some(mention.line).filter(|&line| line > 0);
+        let Some(value) = mention.sign.value().filter(|it| !it.is_success() || line.is_none())
+        else {
+            return;
+        };
+        // Values with names are few, so only those without are bounded.
+        let has_room = self.facts.len() < MOST_FACTS || value.parts().2.is_some();
+        if let Some(fact) = self.facts.iter_mut().find(|fact| fact.value == value) {
+            fact.count += 1;
+        } else if has_room {
+            let file = self.diagnosis.state.log.file.as_deref().map(str::to_owned);
+            let meaning = value.meaning(clue.subject.driver_name());
+            self.facts.push(Fact { value, meaning, file, line, count: 1 });
+        } else {
+            self.truncated = true;
+        }
+    }
+
+    pub fn finish(mut self) -> Explanation {
+        let findings = self.diagnosis.conclude();
+        Explanation { findings, facts: self.facts, truncated: self.truncated }
+    }
+}

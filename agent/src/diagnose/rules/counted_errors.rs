@@ -1,0 +1,246 @@
+//! Errors that only a port's counters show. An adapter tells the kernel nothing of a program's failed
+//! requests, so a counter says what failed, and queries find whose it was.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+
+use super::Context;
+use super::counters::rise;
+use crate::diagnose::problem::Problem;
+use crate::diagnose::state::{HostState, PortId, QpRecord, port_of};
+use crate::knowledge::counters::CounterKind::*;
+use crate::knowledge::counters::STATUS_COUNTERS;
+use crate::model::*;
+
+/// A rise of a counter explains the failures found within this time, and the time that the queries take.
+const LIFE: Duration = Duration::from_secs(4);
+const QUERY_TIME: Duration = Duration::from_millis(20);
+/// The counters, the hooks and the queries all tell of one error within this time.
+const SKEW: Duration = Duration::from_secs(3);
+/// A job that has exited is named after this time, even if other jobs' QPs are yet to be queried.
+const EXIT_GRACE: Duration = Duration::from_secs(8);
+/// Without hooks, QPs are listed anew at most this often.
+const RELIST: Duration = Duration::from_secs(10);
+/// A QP gives up within this time of its last acknowledgement timeout, and after this many seconds of them.
+const LAST_TIMEOUT: Duration = Duration::from_secs(20);
+const ALL_TIMEOUTS: Duration = Duration::from_secs(150);
+
+#[derive(Default)]
+pub struct CountedErrors {
+    ports: BTreeMap<PortId, Port>,
+    listed: Option<Mono>,
+}
+
+#[derive(Default)]
+struct Port {
+    error: Option<CountedError>,
+    /// When a failed QP was last named.
+    named: Option<Mono>,
+    /// How many errors of each status the hooks saw, and when the last was.
+    seen: BTreeMap<WcStatus, (u64, Mono)>,
+    /// The first and the last of a run of acknowledgement timeouts.
+    timeouts: Option<(Mono, Mono)>,
+    /// Failed completions less flushes, and when that last changed. Each is read at its own moment.
+    balance: (i128, Mono),
+}
+
+#[derive(Clone)]
+pub struct CountedError {
+    pub entry: Entry,
+    pub status: Option<WcStatus>,
+    /// How sure the status is.
+    pub confidence: Confidence,
+    /// How many errors of that status the counter has shown.
+    count: u64,
+    since: Mono,
+    until: Mono,
+    unqueried: HashSet<u32>,
+    /// When a process that was yet to be queried destroyed a QP.
+    exited: Option<Mono>,
+}
+
+impl CountedErrors {
+    pub fn note_named(&mut self, subject: &Subject, now: Mono) {
+        if let Some(port) = port_of(subject) {
+            self.ports.entry(port).or_default().named = Some(now);
+        }
+    }
+
+    /// Takes in an error that a hook saw, and that the counters will show too.
+    pub fn note_seen(&mut self, subject: &Subject, completion: &Completion, now: Mono) {
+        let Some(port) = port_of(subject) else { return };
+        let (count, last) =
+            self.ports.entry(port).or_default().seen.entry(completion.status).or_default();
+        (*count, *last) = (count.saturating_add(completion.count.unwrap_or(1)), now);
+    }
+
+    /// Takes in the answer to a query, or the end of a QP. Returns whether its port has a counted error.
+    pub fn note_answer(&mut self, entry: &Entry, has_failed: bool, now: Mono) -> bool {
+        let port = port_of(&entry.subject).and_then(|port| self.ports.get_mut(&port));
+        let Some(error) = port.and_then(|port| port.error.as_mut()) else { return false };
+        if entry.subject.qp.is_some_and(|qp| error.unqueried.remove(&qp.num)) {
+            if entry.event == Event::QpDestroyed {
+                error.exited.get_or_insert(now);
+            }
+            if error.unqueried.is_empty() {
+                error.until = error.until.min(now.after(LIFE));
+            }
+        }
+        // Sick firmware answers slowly, and the counter must outlast the queries.
+        if has_failed {
+            error.until = error.until.max(now.after(LIFE));
+        }
+        true
+    }
+
+    /// The counted error that may explain a QP's failure: not one whose errors were all seen on other QPs.
+    pub fn explaining(&self, subject: &Subject, qp: Option<&QpRecord>) -> Option<&CountedError> {
+        let port =
+            self.ports.get(&port_of(subject).filter(|_| !qp.is_some_and(|qp| qp.has_failed))?)?;
+        let error = port.error.as_ref()?;
+        let seen = error.status.and_then(|status| port.seen.get(&status));
+        seen.is_none_or(|&(seen, _)| seen < error.count).then_some(error)
+    }
+
+    /// Takes in a reading of counters, and asks for the QPs that it can be about.
+    pub fn read(&mut self, context: &mut Context) {
+        let (entry, state, now) = (context.entry, context.state, context.now);
+        let (Some(id), Some(device)) = (port_of(&entry.subject), &entry.subject.device) else {
+            return;
+        };
+        let port = self.ports.entry(id).or_default();
+        let Some((status, confidence, count)) = port.failure(entry, now) else { return };
+        let qps = suspects(device, state);
+        let earlier = port.error.take();
+        let (status, confidence) = match &earlier {
+            Some(earlier) if status.is_none() => (earlier.status, earlier.confidence),
+            _ => (status, confidence),
+        };
+        let before = earlier.as_ref().filter(|earlier| earlier.status == status);
+        port.error = Some(CountedError {
+            entry: entry.clone(),
+            status,
+            confidence,
+            count: count.saturating_add(before.map_or(0, |earlier| earlier.count)),
+            since: earlier.as_ref().map_or(now, |earlier| earlier.since),
+            until: now.after(LIFE + QUERY_TIME * qps.len() as u32),
+            unqueried: qps.iter().copied().collect(),
+            exited: earlier.and_then(|earlier| earlier.exited),
+        });
+        if !qps.is_empty() {
+            context.requests.push(Request::QueryQps { device: device.name.to_string(), qps });
+        }
+        if !state.sees_qps && self.listed.is_none_or(|listed| now.since(listed) >= RELIST) {
+            self.listed = Some(now);
+            context.requests.push(Request::Inventory);
+        }
+    }
+
+    /// The errors for which no query has found a QP, and for which it is time to name the candidates.
+    pub fn unclaimed(&mut self, state: &HostState, now: Mono) -> Vec<CountedError> {
+        let mut unclaimed = Vec::new();
+        for port in self.ports.values_mut() {
+            let is_open = port.error.as_ref().is_some_and(|error| error.until > now);
+            port.seen.retain(|_, (_, last)| is_open || now.since(*last) < SKEW);
+            let Some(error) = &mut port.error else { continue };
+            let is_unnamed = port.named.is_none_or(|named| named.after(LIFE) < error.since);
+            let job_has_exited =
+                error.exited.take_if(|when| now.since(*when) >= EXIT_GRACE).is_some()
+                    && error.departed(state).iter().any(|qp| has_exited(qp, state));
+            if is_unnamed && (!is_open || job_has_exited) {
+                // While QPs are yet to be queried, the exit may be a coincidence.
+                let limit = if is_open { Confidence::Possible } else { Confidence::Likely };
+                unclaimed.push(CountedError {
+                    confidence: error.confidence.min(limit),
+                    ..error.clone()
+                });
+            }
+            port.error.take_if(|_| !is_open);
+        }
+        unclaimed
+    }
+}
+
+impl Port {
+    /// What failed in a reading: the status if the counters tell it, how surely, and how often.
+    fn failure(&mut self, entry: &Entry, now: Mono) -> Option<(Option<WcStatus>, Confidence, u64)> {
+        let rose = |kind| i128::from(rise(entry, kind));
+        self.timeouts.take_if(|(_, last)| now.since(*last) > LAST_TIMEOUT);
+        if rose(Retry) > 0 {
+            self.timeouts.get_or_insert((now, now)).1 = now;
+        }
+        let failed_sends = rose(SendError) - rose(SendFlush);
+        let failed = failed_sends + rose(ErrorCompletion) - rose(Flush);
+        if failed != 0 {
+            let carried = if now.since(self.balance.1) < SKEW { self.balance.0 } else { 0 };
+            self.balance = (carried + failed, now);
+        }
+        let mut counted = STATUS_COUNTERS.iter().map(|&(kind, status)| (status, rise(entry, kind)));
+        if let Some((status, count)) = counted.find(|&(_, count)| count > 0) {
+            return Some((Some(status), Confidence::Likely, count));
+        }
+        if self.balance.0 <= 0 && failed < 0 {
+            self.error.take_if(|error| error.status.is_none());
+        }
+        if failed <= 0 || self.balance.0 <= 0 {
+            return None;
+        }
+        // Older mlx5 does not count retries exceeded. On a port that always has timeouts, they say less.
+        Some(match self.timeouts.filter(|_| failed_sends > 0) {
+            Some((first, _)) => {
+                let confidence = if now.since(first) < ALL_TIMEOUTS {
+                    Confidence::Likely
+                } else {
+                    Confidence::Possible
+                };
+                (
+                    Some(WcStatus::RETRY_EXC_ERR),
+                    confidence,
+                    failed_sends.try_into().unwrap_or(u64::MAX),
+                )
+            }
+            None => (None, Confidence::Possible, 0),
+        })
+    }
+}
+
+impl CountedError {
+    /// The connected QPs of its port that were taken down when it was counted, or since.
+    pub fn departed<'a>(&self, state: &'a HostState) -> Vec<&'a QpRecord> {
+        let left_then = |qp: &&QpRecord| {
+            qp.gone.or(qp.drained).is_some_and(|left| left.after(SKEW) >= self.since)
+        };
+        let qps = self.entry.subject.device.iter().flat_map(|device| state.qps_on(device));
+        qps.filter(left_then).filter(|qp| !qp.never_connected).collect()
+    }
+}
+
+fn has_exited(qp: &QpRecord, state: &HostState) -> bool {
+    qp.subject.pid().is_some_and(|pid| state.qps_of(pid).all(|own| own.gone.is_some()))
+}
+
+/// The QPs to query. A dead peer fails all its busy QPs, so one of each process and peer comes first.
+fn suspects(device: &Device, state: &HostState) -> Vec<u32> {
+    // Kernel consumers notice their own failures, which hooks then see.
+    let can_matter = |qp: &&QpRecord| {
+        let is_unhooked = qp.subject.pid().is_some() || !state.sees_qps;
+        is_unhooked && qp.is_in_use() && qp.gone.is_none() && qp.state != Some(QpState::ERR)
+    };
+    let mut turns: HashMap<_, u32> = HashMap::default();
+    let mut suspects: Vec<(u32, u32)> = Vec::new();
+    for QpRecord { subject, .. } in state.qps_on(device).filter(can_matter) {
+        let turn = turns.entry((subject.pid(), subject.peer.map(Peer::host))).or_default();
+        *turn += 1;
+        suspects.extend(subject.qp.map(|qp| (*turn, qp.num)));
+    }
+    suspects.sort_unstable();
+    suspects.into_iter().map(|(_, num)| num).collect()
+}
+
+/// A problem that a port's counters show, and that is one of the candidates'.
+pub fn one_of(problem: Problem, candidates: &[Subject]) -> Problem {
+    let owners: BTreeSet<&Owner> = candidates.iter().filter_map(|it| it.owner.as_ref()).collect();
+    Problem::OneOf(Box::new(problem), owners.into_iter().cloned().collect())
+}

@@ -1,0 +1,30 @@
+//! What a probe's answer makes of the incident that asked for it.
+
+use super::Context;
+use crate::diagnose::problem::Problem;
+use crate::diagnose::signal::{Signal, Strength};
+use crate::model::Cause::*;
+use crate::model::{Event, Hypothesis};
+
+pub fn apply(context: &mut Context) {
+    let Event::ProbeResult(result) = &context.entry.event else { return };
+    let Some(incident) = context.incidents.open().find(|it| it.id == result.asked_for) else {
+        return;
+    };
+    let (hypothesis, strength) = match result.found {
+        Some(Harmless) if incident.cause() == ServerNotResponding => {
+            (Hypothesis::confirmed(ServerNotResponding), Strength::Refusal)
+        }
+        // A path that is alive now says nothing of a moment ago.
+        Some(Harmless) | None => (incident.lead.hypothesis, Strength::Supporting),
+        // A probe sees these for itself, and only infers the others.
+        Some(cause @ (PeerUnreachable | PathBlocked | PortDown | WrongDevice)) => {
+            (Hypothesis::confirmed(cause), Strength::Probe)
+        }
+        Some(cause) => (Hypothesis::likely(cause, &[]), Strength::Probe),
+    };
+    let problem = Problem::Probed(result.text.clone());
+    let signal = Signal::new(incident.subject.clone(), hypothesis, strength, problem);
+    let signal = Signal { scope: incident.lead.scope.clone(), ..signal.citing(context.entry) };
+    context.signals.push(signal.warning());
+}

@@ -1,0 +1,64 @@
+//! The last step: observations, problems and incidents as sentences. Nothing reads them back.
+
+mod events;
+mod incidents;
+mod logs;
+pub mod phrases;
+mod problems;
+
+pub use self::incidents::{finding, incident_line};
+use super::state::HostState;
+use crate::model::{Cause, Entry, Event, Evidence, Observation, Severity};
+
+/// A problem in words.
+#[derive(Default)]
+struct Description {
+    text: String,
+    /// The text is a clause, which the incident's victims and counts are put around.
+    is_clause: bool,
+    /// Facts that the problem holds, beside the observations that the incident cites.
+    evidence: Vec<Evidence>,
+    truncated: bool,
+    /// A cause to list beside the hypothesis's own alternatives.
+    alternative: Option<Cause>,
+    /// In place of the catalogue's, where those would mislead.
+    next_steps: Option<Vec<String>>,
+}
+
+impl Description {
+    fn clause(text: impl Into<String>) -> Self {
+        Self { is_clause: true, ..Self::sentence(text) }
+    }
+
+    fn sentence(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    fn citing(mut self, kind: &str, fact: impl Into<String>) -> Self {
+        self.evidence.push(Evidence::new(None, kind, fact));
+        self
+    }
+
+    fn advising<S: Into<String>>(self, steps: impl IntoIterator<Item = S>) -> Self {
+        Self { next_steps: Some(steps.into_iter().map(Into::into).collect()), ..self }
+    }
+}
+
+/// Puts an observation into words as it is, joined to nothing.
+pub fn describe(Observation { at, subject, event }: Observation) -> Entry {
+    let (severity, message) = events::describe(&subject, &event);
+    Entry { at, severity, message, incident: None, subject, event }
+}
+
+/// Gives an entry its severity and its message.
+pub fn word(entry: &mut Entry, state: &HostState) {
+    (entry.severity, entry.message) = match entry.event {
+        Event::DeviceCensus if state.devices.is_empty() => {
+            (Severity::Warning, "There is no RDMA device here; waiting for one".to_owned())
+        }
+        _ => events::describe(&entry.subject, &entry.event),
+    };
+    if entry.is_of_a_probe() {
+        entry.severity = Severity::Info;
+    }
+}

@@ -1,0 +1,233 @@
+//! The neighbours of the labelled recordings: another status, port, driver, interval or size.
+
+use rdmatrace::model::Request;
+use serde_json::{Value, json};
+
+use crate::host::*;
+
+/// A job of one rank for each of 8 rails, with 1,500 QPs each to 100 hosts.
+fn big_job() -> Host {
+    let mut host = Host::with("mlx5", "InfiniBand", 8);
+    for rail in 0..8 {
+        host.rail = rail;
+        let rank = json!({"pid": 100 + rail, "comm": "python", "container": "c0ffee"});
+        (0..1500).for_each(|n| host.connect(&rank, 100 + n, json!({"lid": 1000 * rail + n / 15})));
+    }
+    host
+}
+
+const RETRIES_EXCEEDED: &[(&str, u64)] =
+    &[("req_transport_retries_exceeded", 1), ("req_cqe_error", 9), ("req_cqe_flush_error", 8)];
+
+#[test]
+fn a_job_that_loses_a_peer_on_eight_rails_and_exits_is_one_incident() {
+    for is_queried_in_time in [true, false] {
+        let mut host = big_job();
+        for rail in 0..8 {
+            host.rail = rail;
+            host.counters(RETRIES_EXCEEDED);
+            if is_queried_in_time {
+                host.listed(100 + 15 * 7, ERR);
+            }
+        }
+        host.wait(1);
+        for rail in 0..8 {
+            host.rail = rail;
+            (100..1600).for_each(|qp| host.destroy(qp));
+        }
+        host.wait(12);
+        let peer = if is_queried_in_time { json!({"lid": 7}) } else { Value::Null };
+        host.assert_one(json!({"cause": "peer-unreachable", "confidence": "likely", "peer": peer,
+            "owner": {"container": "c0ffee"}, "device": {"name": "mlx5_0"}, "counts": {"owners": 8}}));
+    }
+}
+
+#[test]
+fn one_qp_to_each_peer_is_queried_before_a_second_to_any() {
+    let mut host = big_job();
+    host.counters(RETRIES_EXCEEDED);
+    let [Request::QueryQps { qps, .. }] = &host.requests[..] else { panic!("{:?}", host.requests) };
+    assert_eq!(qps[..100], (100..1600).step_by(15).collect::<Vec<_>>());
+    assert_eq!(qps.len(), 1500);
+}
+
+#[test]
+fn a_job_that_exits_while_another_is_being_queried_is_only_a_suspect() {
+    let mut host = big_job();
+    host.connect(&process(7), 5000, json!({"lid": 9}));
+    host.counters(RETRIES_EXCEEDED);
+    host.destroy(5000);
+    host.wait(9);
+    host.assert_one(
+        json!({"cause": "peer-unreachable", "confidence": "possible", "owner": {"pid": 7}}),
+    );
+}
+
+#[test]
+fn timeouts_make_a_failed_send_a_lost_peer_unless_a_counter_says_otherwise() {
+    let failed_send = [("req_cqe_error", 3), ("req_cqe_flush_error", 2)];
+    for (timeouts, last, verdict) in [
+        (7, &failed_send[..], "peer-unreachable likely"),
+        (100, &failed_send, "peer-unreachable possible"),
+        (0, &failed_send, "flush-only likely"),
+        (7, &[("resp_cqe_error", 1)], "flush-only likely"),
+        (7, &[("req_cqe_error", 1), ("req_remote_access_errors", 1)], "remote-access likely"),
+    ] {
+        let mut host = Host::infiniband();
+        host.connect(&process(7), 100, json!({"lid": 7}));
+        for _ in 0..timeouts {
+            host.counters(&[("local_ack_timeout_err", 1), ("port_rcv_packets", 90_000)]);
+            host.wait(4);
+        }
+        host.counters(last);
+        host.listed(100, ERR);
+        host.wait(3);
+        assert_eq!(host.verdicts(), [verdict], "{timeouts} {last:?}");
+    }
+}
+
+#[test]
+fn slow_timeouts_with_no_answer_are_one_stall_on_any_driver() {
+    for (driver, counter, apart) in [
+        ("mlx5", "local_ack_timeout_err", 4),
+        ("mlx5", "local_ack_timeout_err", 17),
+        ("mlx4", "sq_num_to", 8),
+        ("irdma", "tcpRetransSegs", 8),
+    ] {
+        let mut host = Host::with(driver, "Ethernet", 1);
+        host.connect(&process(7), 100, json!({"addr": "192.0.2.9"}));
+        for _ in 0..7 {
+            host.counters(&[(counter, 1)]);
+            host.wait(apart);
+        }
+        assert_eq!(host.verdicts(), ["peer-unreachable likely"], "{driver} {apart}");
+    }
+}
+
+#[test]
+fn a_drain_is_silent_whichever_counter_is_read_first() {
+    for order in
+        [["req_cqe_error", "req_cqe_flush_error"], ["req_cqe_flush_error", "req_cqe_error"]]
+    {
+        let mut host = Host::infiniband();
+        host.connect(&process(7), 100, json!({"lid": 7}));
+        for counter in order {
+            host.counters(&[(counter, 500)]);
+            host.wait(1);
+        }
+        host.destroy(100);
+        host.wait(20);
+        host.assert_silent();
+    }
+}
+
+#[test]
+fn an_access_error_counts_only_if_its_program_stays() {
+    for (seconds, verdicts) in [(0, &[][..]), (1, &["remote-access confirmed"])] {
+        let mut host = Host::infiniband();
+        host.connect(&process(7), 100, json!({"lid": 7}));
+        host.on_port(json!({"type": "async.event", "event": {"code": 3}, "qp": {"num": 100}, "owner": process(7)}));
+        host.wait(seconds);
+        host.destroy(100);
+        host.counters(&[("resp_remote_access_errors", 1)]);
+        host.wait(20);
+        assert_eq!(host.verdicts(), verdicts);
+    }
+}
+
+#[test]
+fn an_address_that_keeps_timing_out_is_named_while_the_job_still_tries() {
+    let mut host = Host::with("mlx5", "Ethernet", 2);
+    for _ in 0..7 {
+        host.on_port(json!({"type": "qp.state", "new_state": {"code": 2}, "errno": {"code": 110}, "gid_index": 3, "route_from": "198.51.100.2",
+            "asked_by": process(7), "owner": process(7), "qp": {"num": 100}, "peer": {"addr": "192.0.2.9"}}));
+        host.wait(1);
+    }
+    assert_eq!(host.verdicts(), ["addr-unresolved likely"]);
+}
+
+#[test]
+fn a_replugged_cable_is_a_port_that_was_down_and_no_missing_subnet_manager() {
+    let mut host = Host::infiniband();
+    host.event(10);
+    host.port(DOWN);
+    host.wait(5);
+    host.event(10);
+    host.port(INIT);
+    host.wait(4);
+    host.event(9);
+    host.port(ACTIVE);
+    host.wait(6);
+    assert_eq!(host.verdicts(), ["port-down confirmed recovered"]);
+}
+
+#[test]
+fn a_peer_that_asks_for_time_is_busy_only_if_it_alone_was_being_asked() {
+    let event = |code: u32, last: u32| json!({"type": "cm.event", "event": {"code": code}, "owner": process(last), "peer": {"addr": format!("192.0.2.{last}"), "port": 7000}});
+    for (asked, verdict) in [(1, "server-not-responding likely"), (2, "peer-unreachable likely")] {
+        let mut host = Host::infiniband();
+        (1..=asked).for_each(|last| host.on_port(event(2, last)));
+        host.counters(&[("cm_rx_msgs/mra", 1)]);
+        host.wait(100);
+        host.on_port(event(7, 1));
+        assert_eq!(host.verdicts(), [verdict]);
+    }
+}
+
+#[test]
+fn a_client_that_gives_up_is_no_fault_of_its_server() {
+    let mut host = Host::infiniband();
+    let peer = json!({"addr": "192.0.2.9", "port": 40000});
+    host.on_port(json!({"type": "cm.event", "event": {"code": 4}, "peer": peer}));
+    host.wait(60);
+    host.on_port(json!({"type": "cm.event", "event": {"code": 8}, "reject_reason": {"code": 4}, "peer": peer}));
+    host.assert_silent();
+}
+
+#[test]
+fn each_port_has_a_management_qp_of_its_own() {
+    for broken in [1, 2] {
+        let mut host = Host::with("mlx4", "InfiniBand", 1);
+        let ports = [1, 2].map(|port| json!({"port": port, "state": {"code": ACTIVE}}));
+        host.on_device(json!({"type": "device.state", "name": "mlx4_0", "ports": ports}));
+        for port in [1, 2] {
+            let state = if port == broken { ERR } else { RTS };
+            host.see(json!({"type": "qp.listed", "device": {"name": "mlx4_0", "port": port}, "qp": {"num": 1}, "qp_type": {"code": 1}, "state": {"code": state}}));
+        }
+        host.wait(70);
+        host.assert_one(
+            json!({"cause": "management-qp-error", "device": {"port": broken}, "resolution": null}),
+        );
+    }
+}
+
+#[test]
+fn firmware_that_hangs_is_one_incident_until_it_answers() {
+    let coverage = |state| json!({"type": "agent.coverage", "hooks": [{"name": "device:mlx5_0", "coverage": state}]});
+    let mut host = Host::infiniband();
+    host.see(coverage("failed"));
+    host.wait(5);
+    host.see(coverage("attached"));
+    host.wait(30);
+    host.assert_silent();
+
+    host.see(coverage("failed"));
+    host.wait(60);
+    host.log("mlx5_core 0000:3b:00.0: wait_func:1132:(pid 9): QUERY_Q_COUNTER(0x773) timeout. Will cause a leak of a command resource");
+    host.wait(200);
+    host.assert_one(json!({"cause": "device-fatal", "severity": "critical", "resolution": null}));
+    host.see(coverage("attached"));
+    host.wait(91);
+    host.assert_one(json!({"resolution": "expired", "evidence": [{"type": "kernel.log"}]}));
+}
+
+#[test]
+fn a_change_of_the_fabric_is_evidence_for_a_peer_that_is_lost_soon_after() {
+    let mut host = Host::infiniband();
+    host.connect(&process(7), 100, json!({"lid": 7}));
+    host.event(11);
+    host.wait(30);
+    host.assert_silent();
+    host.fail(100, RETRY_EXC_ERR);
+    host.assert_one(json!({"cause": "peer-unreachable", "evidence": [{"type": "async.event"}]}));
+}

@@ -1,0 +1,6 @@
+//! The rules, on made-up hosts: what only adapters, big jobs and many rails do, and that all commands agree.
+
+mod adapters;
+mod history;
+mod host;
+mod recordings;
