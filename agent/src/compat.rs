@@ -41,6 +41,23 @@ pub mod model {
     }
 }
 
+pub mod source_hooks {
+    use crate::command::watch::hook_flags::HookFlags;
+    use crate::model::Observation;
+    use crate::source::Feed;
+    use crate::source::hooks::Hooks;
+
+    #[deprecated = "renamed to HookFlags"]
+    pub type HookArgs = HookFlags;
+
+    impl Hooks {
+        #[deprecated = "renamed to attach"]
+        pub fn start(flags: &HookFlags, feed: &Feed) -> (Option<Self>, Vec<Observation>) {
+            Self::attach(&flags.options(), feed)
+        }
+    }
+}
+
 pub mod source_logs {
     pub mod words {
         pub use crate::knowledge::log_words::*;

@@ -11,7 +11,7 @@ mod replay;
 mod serve;
 mod status;
 mod survey;
-mod watch;
+pub(crate) mod watch;
 
 use std::process::ExitCode;
 use std::time::Duration;

@@ -52,7 +52,7 @@ impl Agent {
         let (diagnosis, output) =
             (Diagnosis::new(&origin.run), Output::open(&args.output, json, origin)?);
         // Hooks before the inventory, so that nothing falls between the two.
-        let (hooks, coverage) = Hooks::start(&args.hooks, feed);
+        let (hooks, coverage) = Hooks::attach(&args.hooks.options(), feed);
         let mut agent = Self {
             hooks,
             device_monitor: DeviceMonitor::start(&args.devices.filter(), feed)

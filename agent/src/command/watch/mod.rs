@@ -1,6 +1,7 @@
 //! `rdmatrace watch`
 
 mod agent;
+pub(crate) mod hook_flags;
 
 use std::os::fd::OwnedFd;
 use std::time::Duration;
@@ -11,13 +12,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use self::agent::Agent;
+use self::hook_flags::HookFlags;
 use super::config::ConfigArgs;
 use super::device_flags::DeviceFlags;
 use super::{Exit, duration};
 use crate::sink::output::OutputArgs;
 use crate::sink::recorder::RecordArgs;
 use crate::source::Feed;
-use crate::source::hooks::HookArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +34,7 @@ pub struct Args {
     #[command(flatten)]
     devices: DeviceFlags,
     #[command(flatten)]
-    hooks: HookArgs,
+    hooks: HookFlags,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::format::Format;
 use super::layouts::Layouts;
-use super::modules::{Modules, Stay};
+use super::modules::{LoadId, Modules};
 use super::programs::{Link, Programs, os_error};
 use super::support;
 use super::symbols::Symbols;
@@ -16,7 +16,7 @@ use crate::model::{Coverage, HookStatus, spoken};
 use crate::source::process;
 
 /// How long a released hook waits for its module to be unloaded.
-const RELEASE: Duration = Duration::from_secs(120);
+const RELEASE_TIME: Duration = Duration::from_secs(120);
 
 /// What a hook should be doing.
 #[derive(Clone, PartialEq)]
@@ -24,7 +24,7 @@ enum Plan {
     /// It was not asked for, or another does its job.
     Unused,
     Cannot(Coverage, String),
-    Attach(Stay),
+    Attach(LoadId),
 }
 
 struct Slot {
@@ -32,8 +32,8 @@ struct Slot {
     plan: Plan,
     links: Vec<Link>,
     status: Option<HookStatus>,
-    /// The stay in which it was let go, and until when.
-    released: Option<(Stay, Instant)>,
+    /// After a release: which loading of its module it stays detached from, and until when.
+    released: Option<(LoadId, Instant)>,
 }
 
 pub struct Attacher {
@@ -41,14 +41,14 @@ pub struct Attacher {
     pub layouts: Layouts,
     /// The `--deep` hooks that are wanted.
     pub deep: Vec<When>,
-    /// By the slot of its program: the name and format of each self-describing tracepoint.
+    /// By the slot of its program: the name and format of each tracepoint that is read by its `format` file.
     pub formats: Vec<(&'static str, Format)>,
     slots: Vec<Slot>,
 }
 
 impl Attacher {
     pub fn new(layouts: Layouts, deep: Vec<When>) -> Self {
-        let described = table::all().filter(|hook| matches!(hook.attach, Attach::Described(_)));
+        let formatted = table::all().filter(|hook| matches!(hook.attach, Attach::Formatted(_)));
         let slot = |hook| Slot {
             hook,
             plan: Plan::Unused,
@@ -60,12 +60,12 @@ impl Attacher {
             modules: Modules::new(table::all().map(|hook| hook.module)),
             layouts,
             deep,
-            formats: described.map(|hook| (hook.name, Format::default())).collect(),
+            formats: formatted.map(|hook| (hook.name, Format::default())).collect(),
             slots: table::all().map(slot).collect(),
         }
     }
 
-    /// Brings every hook in line with the modules that are loaded now. Returns those that changed.
+    /// Attaches and detaches hooks to match the modules that are loaded now. Returns those that changed.
     pub fn refresh(&mut self, programs: &mut Programs) -> Vec<HookStatus> {
         self.layouts.refresh(&self.modules);
         let written = programs.set_layout(self.layouts.offsets);
@@ -101,7 +101,7 @@ impl Attacher {
             };
             let status = outcome.map(|(coverage, reason)| self.status(&hook, coverage, reason));
             let slot = &mut self.slots[index];
-            // A reloaded module's hook is news, although it was attached before.
+            // A reloaded module's hook is reported again, although its status is the same.
             changed.extend(status.clone().filter(|new| {
                 new.coverage == Coverage::Attached || slot.status.as_ref() != Some(new)
             }));
@@ -129,14 +129,14 @@ impl Attacher {
         self.slots.iter().filter_map(judge).collect()
     }
 
-    /// Lets go of every hook that pins a module, until that module has been loaded anew.
+    /// Detaches every hook that pins a module, until that module is loaded again.
     pub fn release(&mut self) {
         for slot in &mut self.slots {
             if slot.hook.is_tracepoint() && !self.modules.is_built_in(slot.hook.module) {
                 slot.released = self
                     .modules
-                    .stay(slot.hook.module)
-                    .map(|stay| (stay, Instant::now() + RELEASE));
+                    .load_id(slot.hook.module)
+                    .map(|load_id| (load_id, Instant::now() + RELEASE_TIME));
             }
         }
     }
@@ -151,7 +151,7 @@ impl Attacher {
             > 0
     }
 
-    /// Hands over every link, so that the caller decides how they end.
+    /// Hands every link to the caller, which detaches them by dropping them.
     pub fn take_links(&mut self) -> Vec<Link> {
         self.slots.iter_mut().flat_map(|slot| slot.links.drain(..)).collect()
     }
@@ -173,10 +173,10 @@ impl Attacher {
         };
         let waits_for =
             |module: &str| Plan::Cannot(Coverage::Waiting, format!("{module} is not loaded"));
-        let stay = match self.modules.stay(hook.module) {
+        let load_id = match self.modules.load_id(hook.module) {
             _ if !is_wanted => return Plan::Unused,
             None => return waits_for(hook.module),
-            Some(stay) => stay,
+            Some(load_id) => load_id,
         };
         for module in hook.needs {
             match self.layouts.of(module) {
@@ -185,18 +185,22 @@ impl Attacher {
                 Some(Ok(())) => {}
             }
         }
-        if slot.released.is_some_and(|(during, _)| during == stay) {
-            let reason =
-                format!("let go until {} is loaded again, or for {}", hook.module, spoken(RELEASE));
+        if slot.released.is_some_and(|(released, _)| released == load_id) {
+            let reason = format!(
+                "detached until {} is loaded again, or for {}",
+                hook.module,
+                spoken(RELEASE_TIME)
+            );
             return Plan::Cannot(Coverage::Released, reason);
         }
         let obstacle = match hook.attach {
             Attach::Function { .. } => support::missing_for_kprobes(),
-            Attach::Described(_) => support::events().err(),
+            Attach::Formatted(_) => support::events().err(),
             Attach::Raw(_) => None,
         };
-        obstacle
-            .map_or(Plan::Attach(stay), |reason| Plan::Cannot(Coverage::Failed, reason.to_owned()))
+        obstacle.map_or(Plan::Attach(load_id), |reason| {
+            Plan::Cannot(Coverage::Failed, reason.to_owned())
+        })
     }
 
     fn attach(
@@ -228,7 +232,7 @@ impl Attacher {
                 .map(|program| programs.kprobe(program, name))
                 .collect(),
             Attach::Raw(program) => Ok(vec![programs.raw_tracepoint(program, name)?]),
-            Attach::Described(system) => {
+            Attach::Formatted(system) => {
                 let events = support::events().map_err(anyhow::Error::msg)?;
                 let format = Format::parse(&std::fs::read_to_string(
                     events.join(system).join(name).join("format"),

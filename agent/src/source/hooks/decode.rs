@@ -3,23 +3,14 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use bytemuck::Pod;
 use rdmatrace_records::{self as raw, Head, Kind, cm_call, qp_mask};
 
+use super::bytes::{cast, text};
 use super::format::Format;
 use super::route::{self, Route};
+use crate::knowledge::consumers;
 use crate::model::*;
 use crate::source::{clock, process};
-
-/// A record of type `T`, if the bytes are one.
-pub fn cast<T: Pod>(bytes: &[u8]) -> Option<T> {
-    bytemuck::try_pod_read_unaligned(bytes.get(..size_of::<T>())?).ok()
-}
-
-/// A C string.
-pub fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
-}
 
 /// A `sockaddr_in` or `sockaddr_in6`.
 fn endpoint(bytes: &[u8]) -> Option<SocketAddr> {
@@ -42,7 +33,7 @@ fn only_port(port: u16) -> Peer {
 
 type Decoded = Option<(Subject, Event)>;
 
-/// Remembers its look-ups for a moment, since one program may make a thousand QPs at once.
+/// Caches its look-ups for a second, since one program may make a thousand QPs at once.
 #[derive(Default)]
 pub struct Decoder {
     processes: HashMap<raw::Who, Owner>,
@@ -51,11 +42,11 @@ pub struct Decoder {
 
 impl Decoder {
     /// Call it once a second.
-    pub fn forget(&mut self) {
+    pub fn clear_cache(&mut self) {
         *self = Self::default();
     }
 
-    /// `None` for a record that says nothing.
+    /// `None` for a record that is damaged or of no interest.
     pub fn decode(
         &mut self,
         bytes: &[u8],
@@ -234,13 +225,13 @@ impl Decoder {
 
 fn cm_event(subject: Subject, event: i32, status: i32, local: Option<Peer>) -> Decoded {
     let event = CmEvent(event.cast_unsigned());
-    // A wildcard listener is told of each request a second time, under its own id.
-    let is_echo = event == CmEvent::CONNECT_REQUEST && subject.peer.is_none();
-    (!is_echo).then(|| (subject, Event::CmEvent(CmNotice::new(event, status, local))))
+    // Each request to a wildcard listener is traced a second time, under the listener's id.
+    let is_duplicate = event == CmEvent::CONNECT_REQUEST && subject.peer.is_none();
+    (!is_duplicate).then(|| (subject, Event::CmEvent(CmNotice::new(event, status, local))))
 }
 
 fn refusal(record: raw::Refusal) -> Decoded {
-    // Compilers clone this function and may move its arguments, so only its own two reasons are believed.
+    // Compilers clone this function and may move its arguments, so accept only the two reasons that it uses.
     let reasons = [RejectReason::INVALID_SERVICE_ID, RejectReason::STALE_CONN];
     let reject_reason =
         reasons.into_iter().find(|reason| reason.0 == record.head.value.cast_unsigned())?;
@@ -283,7 +274,7 @@ fn traced(name: &str, format: &Format, record: &[u8]) -> Decoded {
     let subject = Subject {
         peer,
         device: format.text(record, "device").map(|name| Device::new(&name, None)),
-        owner: Some(Owner::of_module("rpcrdma")),
+        owner: Some(Owner::of_module(consumers::NFS.module)),
         ..Subject::default()
     };
     let errno =
@@ -300,7 +291,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_record_causes_a_panic_and_short_ones_say_nothing() {
+    fn no_record_causes_a_panic_and_short_ones_are_dropped() {
         let mut random = fastrand::Rng::with_seed(2);
         for round in 0..3000u32 {
             let mut bytes: Vec<u8> = (0..256).map(|_| random.u8(..) & random.u8(..)).collect();

@@ -47,7 +47,7 @@ impl Format {
     }
 
     pub fn text(&self, record: &[u8], name: &str) -> Option<String> {
-        self.bytes(record, name).map(super::decode::text)
+        self.bytes(record, name).map(super::bytes::text)
     }
 }
 

@@ -8,19 +8,19 @@ use anyhow::{Context, Result, ensure};
 use rdmatrace_records::{Field, Layout};
 
 use super::btf::Btf;
-use super::modules::{self, KERNEL, Modules, Stay};
+use super::modules::{self, KERNEL, LoadId, Modules};
 
 const KERNEL_BTF: &str = "/sys/kernel/btf";
 const FILE_LIMIT: u64 = 64 << 20;
 
-/// Hooks do without these: older kernels lack them, or keep them in no BTF.
+/// Hooks work without these: older kernels lack them, or keep them in no BTF.
 const OPTIONAL: [Field; 2] = [Field::SrqResource, Field::MadBuffer];
 
 pub struct Layouts {
     pub offsets: Layout,
     btf_dir: Option<PathBuf>,
-    /// For each module that has been looked up: in which stay, and what is missing if anything is.
-    known: BTreeMap<&'static str, (Stay, Result<(), String>)>,
+    /// For each module that has been looked up: its load id, and why its layout is unknown if it is.
+    known: BTreeMap<&'static str, (LoadId, Result<(), String>)>,
 }
 
 fn fields_of(module: &str) -> impl Iterator<Item = Field> {
@@ -49,18 +49,20 @@ impl Layouts {
         self.known.get(module).map(|(_, outcome)| outcome)
     }
 
-    /// Follows the modules that came and went.
+    /// Forgets the modules that were unloaded, and looks up those that were loaded.
     pub fn refresh(&mut self, modules: &Modules) {
         let mut names: Vec<&'static str> = Field::ALL.iter().map(|field| field.module()).collect();
         names.dedup();
-        names.retain(|name| modules.stay(name) != self.known.get(name).map(|(stay, _)| *stay));
+        names.retain(|name| {
+            modules.load_id(name) != self.known.get(name).map(|(load_id, _)| *load_id)
+        });
         for name in &names {
             self.known.remove(name);
             fields_of(name).for_each(|field| self.offsets.set(field, None));
         }
-        let arrived: Vec<(&str, Stay)> =
-            names.into_iter().filter_map(|name| Some((name, modules.stay(name)?))).collect();
-        if arrived.is_empty() {
+        let loaded: Vec<(&str, LoadId)> =
+            names.into_iter().filter_map(|name| Some((name, modules.load_id(name)?))).collect();
+        if loaded.is_empty() {
             return;
         }
         // The kernel's types take megabytes, so they are read when needed and not kept.
@@ -70,14 +72,14 @@ impl Layouts {
         let base = base.and_then(|bytes| {
             Btf::parse(bytes, None).map_err(|error| format!("the kernel's BTF: {error}"))
         });
-        for (name, stay) in arrived {
+        for (name, load_id) in loaded {
             let found = self.look_up(name, &base).map_err(|error| format!("{error:#}"));
             found.iter().flatten().for_each(|&(field, offset)| self.offsets.set(field, offset));
-            self.known.insert(name, (stay, found.map(drop)));
+            self.known.insert(name, (load_id, found.map(drop)));
         }
     }
 
-    /// A module's BTF: the kernel's own if it has that, since it is surely of the module that runs.
+    /// A module's BTF: the kernel's own if it has that, since that always matches the loaded module.
     fn file(&self, module: &str) -> Option<PathBuf> {
         let given = self
             .btf_dir

@@ -2,6 +2,7 @@
 
 mod attacher;
 pub mod btf;
+mod bytes;
 mod decode;
 mod format;
 mod layouts;
@@ -21,18 +22,19 @@ use std::sync::mpsc::SyncSender;
 use std::time::Instant;
 
 use aya::maps::{MapData, RingBuf};
-pub use options::HookArgs;
+pub(crate) use options::{DeepTarget, HookOptions};
 use rdmatrace_records::{self as raw, Head, Kind};
 
 use self::attacher::Attacher;
-use self::decode::{Decoder, cast, text};
+use self::bytes::{cast, text};
+use self::decode::Decoder;
 use self::layouts::Layouts;
-use self::options::Deep;
 use self::programs::{Link, Programs};
 use self::table::When;
 use self::tallies::Tallies;
-use self::uprobes::Lead;
+use self::uprobes::ProcessQp;
 use super::{Feed, clock, seen};
+pub use crate::compat::source_hooks::*;
 use crate::model::{
     Coverage, CoverageReport, Event, HookStatus, Loss, Mono, Observation, Owner, Subject, millis,
     spoken,
@@ -63,16 +65,16 @@ pub struct Hooks {
     status_uprobe: Option<Link>,
     deep: Option<DeepRun>,
     accounts: Accounts,
-    /// When a module came or went that the hooks have not caught up with.
+    /// When a module was loaded or unloaded, if the hooks have not been refreshed since.
     module_changed: Option<Mono>,
-    /// A module is announced just before sysfs shows its change, so the next tick looks again.
-    look_again: bool,
+    /// A module's tracepoint fires just before sysfs shows the change, so the next tick refreshes again.
+    needs_refresh: bool,
 }
 
 struct DeepRun {
-    targets: Vec<Deep>,
+    targets: Vec<DeepTarget>,
     until: Instant,
-    leads: Option<SyncSender<Lead>>,
+    qps: Option<SyncSender<ProcessQp>>,
 }
 
 fn coverage(report: CoverageReport) -> Observation {
@@ -86,45 +88,44 @@ fn loss(source: &str, lost: u64) -> Option<Observation> {
 }
 
 impl Hooks {
-    /// Attaches what can be attached, and says what that is. Without eBPF it says why not.
-    pub fn start(args: &HookArgs, feed: &Feed) -> (Option<Self>, Vec<Observation>) {
+    /// Attaches what can be attached. The observations report coverage, or why eBPF cannot be used.
+    pub(crate) fn attach(options: &HookOptions, feed: &Feed) -> (Option<Self>, Vec<Observation>) {
         let load = || {
-            Programs::load(args.ring_size * 1024, !args.deep.is_empty())
+            Programs::load(options.ring_size * 1024, !options.deep.is_empty())
                 .map_err(|error| support::explain(&error))
         };
         let (mut programs, ring, tally) = match support::missing().map_or_else(load, Err) {
             Ok(loaded) => loaded,
             Err(reason) => {
-                let reason = format!("{reason}. {}", support::GOES_ON);
+                let reason = format!("{reason}. {}", support::WITHOUT_EBPF);
                 return (
                     None,
                     vec![coverage(CoverageReport::of("ebpf", Coverage::Failed, Some(reason)))],
                 );
             }
         };
-        let wanted = args
-            .deep
-            .iter()
-            .map(|deep| if *deep == Deep::Kernel { When::DeepKernel } else { When::DeepProcess });
-        let mut attacher = Attacher::new(Layouts::new(args.btf_dir.clone()), wanted.collect());
+        let wanted = options.deep.iter().map(|deep| {
+            if *deep == DeepTarget::Kernel { When::DeepKernel } else { When::DeepProcess }
+        });
+        let mut attacher = Attacher::new(Layouts::new(options.btf_dir.clone()), wanted.collect());
         let mut hooks = attacher.refresh(&mut programs);
 
         let (status, status_uprobe) = uprobes::watch_statuses(&mut programs);
         hooks.push(status);
-        let mut said = vec![coverage(CoverageReport { hooks, gap_ms: None })];
-        let deep = (!args.deep.is_empty()).then(|| {
-            let leads = attacher
+        let mut observations = vec![coverage(CoverageReport { hooks, gap_ms: None })];
+        let deep = (!options.deep.is_empty()).then(|| {
+            let qps = attacher
                 .deep
                 .contains(&When::DeepProcess)
                 .then(|| uprobes::follow_polls(&mut programs, feed));
-            said.push(coverage(deep_notice(
-                args,
-                leads.as_ref().and_then(|leads| leads.as_ref().err()),
+            observations.push(coverage(deep_notice(
+                options,
+                qps.as_ref().and_then(|qps| qps.as_ref().err()),
             )));
             DeepRun {
-                targets: args.deep.clone(),
-                until: Instant::now() + args.deep_for,
-                leads: leads.and_then(Result::ok),
+                targets: options.deep.clone(),
+                until: Instant::now() + options.deep_for,
+                qps: qps.and_then(Result::ok),
             }
         });
         let hooks = Self {
@@ -137,9 +138,9 @@ impl Hooks {
             deep,
             accounts: Accounts::default(),
             module_changed: None,
-            look_again: true,
+            needs_refresh: true,
         };
-        (Some(hooks), said)
+        (Some(hooks), observations)
     }
 
     /// Readable when the ring holds records.
@@ -147,7 +148,7 @@ impl Hooks {
         self.ring.as_fd().try_clone_to_owned()
     }
 
-    /// The next observation in the ring; then, if a module has come or gone, what that changed.
+    /// The next observation in the ring; once that is empty, any change of coverage that a module caused.
     pub fn pop(&mut self) -> Option<Observation> {
         loop {
             let Some(record) = self.ring.next() else {
@@ -158,10 +159,10 @@ impl Hooks {
             let Some(head) = cast::<Head>(&record) else { continue };
             if head.kind == Kind::MODULE {
                 self.module_changed.get_or_insert(Mono(head.mono_ns / 1000));
-                self.look_again = true;
+                self.needs_refresh = true;
             }
             if let (Kind::MODIFY | Kind::QP_QUERIED, Some(deep)) = (head.kind, &self.deep) {
-                cast(&record).inspect(|about| deep.consider(about));
+                cast(&record).inspect(|about| deep.follow_if_wanted(about));
             }
             let Some(observation) = self.decoder.decode(&record, &self.attacher.formats) else {
                 continue;
@@ -170,40 +171,40 @@ impl Hooks {
             match tally.filter(|tally| head.kind == Kind::COMPLETION && tally.status != 0) {
                 None => return Some(observation),
                 Some(key) => {
-                    if let Some(news) = self.tallies.begin(key, observation) {
-                        return Some(news);
+                    if let Some(first) = self.tallies.begin(key, observation) {
+                        return Some(first);
                     }
                 }
             }
         }
     }
 
-    /// Call it once a second, for counts, losses and what has run out of time.
+    /// Call it once a second, for counts, losses and expired hooks.
     pub fn tick(&mut self) -> Vec<Observation> {
-        self.decoder.forget();
-        let mut said = self.settle(false);
+        self.decoder.clear_cache();
+        let mut observations = self.read_counts(false);
         let deep_is_over = self.deep.take_if(|deep| deep.until <= Instant::now()).is_some();
         if deep_is_over {
             self.attacher.deep.clear();
-            said.push(coverage(CoverageReport::of(
+            observations.push(coverage(CoverageReport::of(
                 "deep",
                 Coverage::Released,
                 Some("its time is up".to_owned()),
             )));
         }
-        if self.attacher.end_releases() | std::mem::take(&mut self.look_again) | deep_is_over {
-            said.extend(self.refresh(None));
+        if self.attacher.end_releases() | std::mem::take(&mut self.needs_refresh) | deep_is_over {
+            observations.extend(self.refresh(None));
         }
-        said
+        observations
     }
 
-    /// Lets go of the hooks that pin modules, so that the RDMA stack can be unloaded.
+    /// Detaches the hooks that pin modules, so that the RDMA stack can be unloaded.
     pub fn release(&mut self) -> Option<Observation> {
         self.attacher.release();
         self.refresh(None)
     }
 
-    /// Detaches everything, so that what [`Self::pop`] then gives is the last.
+    /// Detaches everything, so that no more records enter the ring.
     pub fn detach(&mut self) {
         self.deep = None;
         let links = self.attacher.take_links().into_iter().chain(self.status_uprobe.take());
@@ -217,25 +218,25 @@ impl Hooks {
         });
     }
 
-    /// The last counts and losses, and the ring's accounts.
+    /// The last counts and losses, and the ring's totals.
     pub fn finish(mut self) -> (Vec<Observation>, Accounts) {
-        (self.settle(true), self.accounts)
+        (self.read_counts(true), self.accounts)
     }
 
-    fn settle(&mut self, end: bool) -> Vec<Observation> {
+    fn read_counts(&mut self, end: bool) -> Vec<Observation> {
         let totals = self.programs.totals();
         let lost = totals.lost.saturating_sub(self.accounts.lost);
         self.accounts =
             Accounts { submitted: totals.submitted, lost: totals.lost, ..self.accounts };
-        // A module's announcement may be among the lost.
-        self.look_again |= lost > 0;
-        let mut said = self.tallies.sweep(end);
-        said.extend(
+        // A record of a module's loading may be among the lost.
+        self.needs_refresh |= lost > 0;
+        let mut observations = self.tallies.sweep(end);
+        observations.extend(
             loss("ring", lost)
                 .into_iter()
                 .chain(loss("deep counts", std::mem::take(&mut self.tallies.lost))),
         );
-        said
+        observations
     }
 
     fn refresh(&mut self, since: Option<Mono>) -> Option<Observation> {
@@ -248,13 +249,13 @@ impl Hooks {
 }
 
 impl DeepRun {
-    fn consider(&self, about: &raw::AboutQp) {
+    fn follow_if_wanted(&self, about: &raw::AboutQp) {
         let owner = Owner::of_process(about.qp.owner.pid, &text(&about.qp.owner.name));
-        if let (Some(leads), true) =
-            (&self.leads, self.targets.iter().any(|target| target.covers(&owner)))
+        if let (Some(qps), true) =
+            (&self.qps, self.targets.iter().any(|target| target.covers(&owner)))
         {
             // A full queue holds other QPs of the same few processes.
-            let _ = leads.try_send(Lead {
+            let _ = qps.try_send(ProcessQp {
                 owner,
                 user_handle: about.qp.user_handle,
                 qp_num: about.qp.num,
@@ -263,14 +264,14 @@ impl DeepRun {
     }
 }
 
-fn deep_notice(args: &HookArgs, failure: Option<&anyhow::Error>) -> CoverageReport {
+fn deep_notice(options: &HookOptions, failure: Option<&anyhow::Error>) -> CoverageReport {
     if let Some(error) = failure {
         return CoverageReport::of("deep", Coverage::Failed, Some(format!("{error:#}")));
     }
     let notice = format!(
         "for {}, every poll of a CQ runs two probes, empty polls too, which costs a program some microseconds a poll. \
          Extended CQs, direct verbs (UCX, DEVX) and completions past the {}th of one poll are not seen",
-        spoken(args.deep_for),
+        spoken(options.deep_for),
         raw::POLL_LIMIT
     );
     let mut report = CoverageReport::of("deep", Coverage::Attached, Some(notice));

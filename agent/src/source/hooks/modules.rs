@@ -1,13 +1,13 @@
-//! Which kernel modules are there.
+//! Which kernel modules are loaded.
 
 use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 
 use crate::source::process;
 
-/// One stay of a module in the kernel. Loading it again gives another.
+/// Identifies one loading of a module. Reloading the module gives a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stay(u64);
+pub struct LoadId(u64);
 
 pub const KERNEL: &str = "vmlinux";
 
@@ -33,16 +33,16 @@ impl Modules {
         self.built_in.contains(name)
     }
 
-    /// `None` unless the module is there and is not on its way out.
-    pub fn stay(&self, name: &str) -> Option<Stay> {
+    /// `None` unless the module is loaded and is not being unloaded.
+    pub fn load_id(&self, name: &str) -> Option<LoadId> {
         if self.is_built_in(name) {
-            return Some(Stay(0));
+            return Some(LoadId(0));
         }
         // sysfs gives every new folder a new inode number.
         let folder = std::fs::metadata(format!("/sys/module/{name}")).ok()?;
         let is_going = process::read(format!("/sys/module/{name}/initstate"))
             .is_some_and(|state| state.trim() == "going");
-        (!is_going).then(|| Stay(folder.ino()))
+        (!is_going).then(|| LoadId(folder.ino()))
     }
 }
 

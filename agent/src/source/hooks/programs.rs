@@ -26,7 +26,7 @@ pub struct Shared<T>(pub T);
 // SAFETY: `bytemuck::Pod` promises all that aya's `Pod` asks for.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Shared<T> {}
 
-pub type Tally = aya::maps::HashMap<MapData, Shared<TallyKey>, u64>;
+pub type TallyMap = aya::maps::HashMap<MapData, Shared<TallyKey>, u64>;
 
 /// An attached program. Dropping it detaches the program.
 pub type Link = Box<dyn Any + Send>;
@@ -39,7 +39,7 @@ pub struct Programs {
 
 impl Programs {
     /// Creates the maps. A program is verified only when it is first attached.
-    pub fn load(ring_bytes: u32, deep: bool) -> Result<(Self, RingBuf<MapData>, Tally)> {
+    pub fn load(ring_bytes: u32, deep: bool) -> Result<(Self, RingBuf<MapData>, TallyMap)> {
         if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
             bail!("the hooks are built for x86_64 and aarch64 only");
         }

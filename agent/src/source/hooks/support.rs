@@ -8,9 +8,9 @@ use rustix::thread::{CapabilitySet, capabilities};
 use super::programs::os_error;
 use crate::source::process;
 
-pub const GOES_ON: &str = "Netlink, sysfs and NFS statistics still show ports, QPs and stalls";
+pub const WITHOUT_EBPF: &str = "Netlink, sysfs and NFS statistics still show ports, QPs and stalls";
 
-/// What can be told to be missing without trying anything.
+/// Why eBPF cannot be used, as far as that is known without trying it.
 pub fn missing() -> Option<String> {
     let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     // The two lesser capabilities attach most hooks, except on Debian and Ubuntu.

@@ -13,7 +13,7 @@ impl Symbols {
     /// From the text of `/proc/kallsyms`. Without any, no hook is known to be missing.
     pub fn of(list: &str) -> Self {
         let mut unlisted: HashSet<String> =
-            table::all().filter(|_| !list.is_empty()).flat_map(signs_of).collect();
+            table::all().filter(|_| !list.is_empty()).flat_map(symbols_of).collect();
         for symbol in list.lines().filter_map(|line| line.split([' ', '\t']).nth(2)) {
             unlisted.remove(symbol);
         }
@@ -21,12 +21,12 @@ impl Symbols {
     }
 
     pub fn lack(&self, hook: Hook) -> bool {
-        signs_of(hook).all(|symbol| self.unlisted.contains(&symbol))
+        symbols_of(hook).all(|symbol| self.unlisted.contains(&symbol))
     }
 }
 
-/// The symbols of which any one shows a hook to be there.
-fn signs_of(hook: Hook) -> impl Iterator<Item = String> {
+/// The kernel has the hook if it has any of these symbols.
+fn symbols_of(hook: Hook) -> impl Iterator<Item = String> {
     let prefixes: &[&str] =
         if hook.is_tracepoint() { &["__tracepoint_", "__traceiter_"] } else { &[""] };
     hook.names().flat_map(move |name| prefixes.iter().map(move |prefix| format!("{prefix}{name}")))

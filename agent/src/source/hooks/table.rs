@@ -1,6 +1,6 @@
 //! Every hook: where it goes, which programs run there, and what it needs.
 
-use crate::model::driver::DRIVERS;
+use crate::knowledge::drivers::DRIVERS;
 
 #[derive(Clone, Copy)]
 pub enum Attach {
@@ -9,15 +9,15 @@ pub enum Attach {
     /// A raw tracepoint and its program.
     Raw(&'static str),
     /// A tracepoint of that system, read by its `format` file. It needs tracefs, and no BTF.
-    Described(&'static str),
+    Formatted(&'static str),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum When {
     Always,
-    /// It stands in while that module's layout is unknown.
+    /// A fallback, used while that module's layout is unknown.
     WithoutLayout(&'static str),
-    /// It stands in where the kernel lacks that hook, which comes before it in the table.
+    /// A fallback, used where the kernel lacks that hook, which comes before it in the table.
     Without(&'static str),
     DeepKernel,
     DeepProcess,
@@ -29,7 +29,7 @@ pub struct Hook {
     pub name: &'static str,
     pub module: &'static str,
     pub attach: Attach,
-    /// What other kernels call it.
+    /// Its names in other kernels.
     pub aliases: &'static [&'static str],
     /// The modules whose layouts its programs read.
     pub needs: &'static [&'static str],
@@ -84,8 +84,8 @@ impl Hook {
 const CORE: &[&str] = &["ib_core"];
 const COMPLETION: Attach = Attach::Raw("completion_traced");
 
-/// One of the commands that create a program's QP, on kernels where they share no function. Without
-/// ib_core's layout the second try that makes a refusal harmless would go unseen.
+/// A handler that creates a program's QP, for kernels where the handlers share no function. It needs
+/// ib_core's layout, or a successful retry after a failure would not be seen.
 const fn creation(handler: &'static str) -> Hook {
     hook("ib_uverbs", handler, exit("create_refused"))
         .needs(CORE)
@@ -99,7 +99,7 @@ const HOOKS: &[Hook] = &[
 
     // The connection managers come first: a mount connects moments after it has loaded them.
     hook("rdma_cm", "cm_event_handler", Attach::Raw("cm_event")).needs(&["rdma_cm"]),
-    hook("rdma_cm", "cm_event_handler", Attach::Described("rdma_cma")).when(When::WithoutLayout("rdma_cm")),
+    hook("rdma_cm", "cm_event_handler", Attach::Formatted("rdma_cma")).when(When::WithoutLayout("rdma_cm")),
     hook("rdma_cm", "rdma_resolve_addr", around("cm_resolve", "cm_resolved")),
     hook("rdma_cm", "rdma_create_qp", around("cm_create_qp", "cm_created_qp")),
     hook("rdma_cm", "rdma_connect_locked", around("cm_connect", "cm_connected")).or(&["rdma_connect"]),
@@ -141,14 +141,14 @@ const HOOKS: &[Hook] = &[
     hook("rpcrdma", "svcrdma_wc_read_err", COMPLETION).needs(CORE),
     hook("rpcrdma", "svcrdma_wc_write_err", COMPLETION).needs(CORE),
     hook("rpcrdma", "svcrdma_wc_reply_err", COMPLETION).needs(CORE),
-    hook("rpcrdma", "xprtrdma_connect", Attach::Described("rpcrdma")),
-    hook("rpcrdma", "xprtrdma_disconnect", Attach::Described("rpcrdma")),
-    hook("rpcrdma", "xprtrdma_post_send_err", Attach::Described("rpcrdma")),
-    hook("rpcrdma", "xprt_timer", Attach::Described("sunrpc")),
-    hook("rpcrdma", "svcrdma_qp_error", Attach::Described("rpcrdma")),
-    hook("rpcrdma", "svcrdma_accept_err", Attach::Described("rpcrdma")),
-    hook("rpcrdma", "svcrdma_qp_err", Attach::Described("rpcrdma")),
-    hook("rpcrdma", "svcrdma_sq_post_err", Attach::Described("rpcrdma")),
+    hook("rpcrdma", "xprtrdma_connect", Attach::Formatted("rpcrdma")),
+    hook("rpcrdma", "xprtrdma_disconnect", Attach::Formatted("rpcrdma")),
+    hook("rpcrdma", "xprtrdma_post_send_err", Attach::Formatted("rpcrdma")),
+    hook("rpcrdma", "xprt_timer", Attach::Formatted("sunrpc")),
+    hook("rpcrdma", "svcrdma_qp_error", Attach::Formatted("rpcrdma")),
+    hook("rpcrdma", "svcrdma_accept_err", Attach::Formatted("rpcrdma")),
+    hook("rpcrdma", "svcrdma_qp_err", Attach::Formatted("rpcrdma")),
+    hook("rpcrdma", "svcrdma_sq_post_err", Attach::Formatted("rpcrdma")),
 ];
 
 /// The table, and each driver's poll function.
@@ -177,7 +177,7 @@ mod tests {
                         [entry, exit].into_iter().flatten().map(str::to_owned).collect()
                     }
                     Attach::Raw(program) => vec![program.to_owned()],
-                    Attach::Described(_) => vec![format!("traced_{}", slots.next().unwrap())],
+                    Attach::Formatted(_) => vec![format!("traced_{}", slots.next().unwrap())],
                 };
                 for program in programs {
                     assert!(

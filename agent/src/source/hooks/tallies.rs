@@ -4,57 +4,58 @@ use std::collections::HashMap;
 
 use rdmatrace_records::TallyKey;
 
-use super::programs::{Shared, TALLY_LIMIT, Tally};
+use super::programs::{Shared, TALLY_LIMIT, TallyMap};
 use crate::model::{Event, Observation, WcStatus};
 
-/// A count that keeps rising is told after this many sweeps all the same.
-const PATIENCE: u32 = 5;
+/// A count that keeps rising is reported every this many sweeps.
+const REPORT_EVERY: u32 = 5;
 
 pub struct Tallies {
-    kernel: Tally,
-    open: HashMap<TallyKey, Open>,
+    kernel: TallyMap,
+    open: HashMap<TallyKey, Count>,
     /// Counts that the kernel's table or this one had no room for.
     pub lost: u64,
 }
 
-struct Open {
+struct Count {
     first: Observation,
-    seen: u64,
-    told: u64,
+    last_read: u64,
+    reported: u64,
     sweeps: u32,
 }
 
 impl Tallies {
-    pub fn new(kernel: Tally) -> Self {
+    pub fn new(kernel: TallyMap) -> Self {
         Self { kernel, open: HashMap::new(), lost: 0 }
     }
 
-    /// Takes the first completion under a key. An error is news at once; flushes wait for their count.
+    /// Takes the first completion under a key. An error is returned at once; flushes wait to be counted.
     pub fn begin(&mut self, key: TallyKey, first: Observation) -> Option<Observation> {
         if self.open.len() >= TALLY_LIMIT as usize {
             self.lost += 1;
             return Some(first);
         }
-        let is_news = WcStatus(key.status) != WcStatus::WR_FLUSH_ERR;
-        let open = Open { first: first.clone(), seen: 0, told: is_news.into(), sweeps: 0 };
+        let is_error = WcStatus(key.status) != WcStatus::WR_FLUSH_ERR;
+        let open =
+            Count { first: first.clone(), last_read: 0, reported: is_error.into(), sweeps: 0 };
         self.lost += u64::from(self.open.insert(key, open).is_some());
-        is_news.then_some(first)
+        is_error.then_some(first)
     }
 
-    /// The counts that have come to rest; or all of them, at the `end`.
+    /// The counts that have stopped rising, or all of them at the `end`.
     pub fn sweep(&mut self, end: bool) -> Vec<Observation> {
         let mut counted = Vec::new();
         self.open.retain(|key, open| {
             let count = self.kernel.get(&Shared(*key), 0).unwrap_or_else(|_| {
                 self.lost += 1;
-                open.seen.max(1)
+                open.last_read.max(1)
             });
-            let is_over = end || std::mem::replace(&mut open.seen, count) == count;
+            let is_over = end || std::mem::replace(&mut open.last_read, count) == count;
             open.sweeps += 1;
-            if (is_over || open.sweeps % PATIENCE == 0) && count > open.told {
+            if (is_over || open.sweeps % REPORT_EVERY == 0) && count > open.reported {
                 let mut rest = open.first.clone();
                 if let Event::CompletionError(completion) = &mut rest.event {
-                    completion.count = Some(count - std::mem::replace(&mut open.told, count));
+                    completion.count = Some(count - std::mem::replace(&mut open.reported, count));
                 }
                 counted.push(rest);
             }

@@ -18,7 +18,7 @@ use crate::source::{Closed, Feed};
 
 const STATUS_FUNCTION: &str = "ibv_wc_status_str";
 /// How long the start waits for the first uprobe.
-const PATIENCE: Duration = Duration::from_secs(3);
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(3);
 /// The most processes that `--deep` follows at once.
 const PROCESS_LIMIT: usize = 256;
 
@@ -47,10 +47,10 @@ fn library() -> Option<PathBuf> {
     paths.map(PathBuf::from).find(|path| path.exists())
 }
 
-/// Attaches the cold uprobe through which programs tell of the statuses that they print.
+/// Attaches the uprobe that reports the completion statuses that programs print.
 pub fn watch_statuses(programs: &mut Programs) -> (HookStatus, Option<Link>) {
     let (sender, receiver) = mpsc::channel();
-    let mut attach_it = || -> Result<Option<Link>> {
+    let mut try_attach = || -> Result<Option<Link>> {
         let mut program = programs.uprobe("user_status_named")?;
         let sender = sender.clone();
         std::thread::Builder::new().spawn(move || {
@@ -59,9 +59,9 @@ pub fn watch_statuses(programs: &mut Programs) -> (HookStatus, Option<Link>) {
             };
             sender.send(library().map(attach).transpose())
         })?;
-        receiver.recv_timeout(PATIENCE).context("a process that maps libibverbs is stuck")?
+        receiver.recv_timeout(ATTACH_TIMEOUT).context("a process that maps libibverbs is stuck")?
     };
-    let (coverage, reason, link) = match attach_it() {
+    let (coverage, reason, link) = match try_attach() {
         Ok(Some(link)) => (Coverage::Attached, None, Some(link)),
         Ok(None) => (Coverage::Absent, Some("libibverbs is not installed".to_owned()), None),
         Err(error) => (Coverage::Failed, Some(format!("{error:#}")), None),
@@ -70,17 +70,17 @@ pub fn watch_statuses(programs: &mut Programs) -> (HookStatus, Option<Link>) {
 }
 
 /// One QP of a process to follow.
-pub struct Lead {
+pub struct ProcessQp {
     pub owner: Owner,
     pub user_handle: u64,
     pub qp_num: u32,
 }
 
 /// Hooks the poll function of each process whose QP is sent to it, until the sender is dropped.
-pub fn follow_polls(programs: &mut Programs, feed: &Feed) -> Result<SyncSender<Lead>> {
+pub fn follow_polls(programs: &mut Programs, feed: &Feed) -> Result<SyncSender<ProcessQp>> {
     let mut pair = [programs.uprobe("user_polled")?, programs.uprobe("user_poll")?];
-    let (sender, leads) = mpsc::sync_channel(4096);
-    feed.spawn("deep", move |feed| follow(&mut pair, &leads, feed));
+    let (sender, qps) = mpsc::sync_channel(4096);
+    feed.spawn("deep", move |feed| follow(&mut pair, &qps, feed));
     Ok(sender)
 }
 
@@ -88,26 +88,26 @@ pub fn follow_polls(programs: &mut Programs, feed: &Feed) -> Result<SyncSender<L
 struct Followed {
     /// A process may use devices of several providers.
     functions: HashMap<(String, u64), Vec<Link>>,
-    complained: bool,
+    reported_failure: bool,
 }
 
-fn follow(pair: &mut [UProbe; 2], leads: &Receiver<Lead>, feed: &Feed) -> Result<(), Closed> {
+fn follow(pair: &mut [UProbe; 2], qps: &Receiver<ProcessQp>, feed: &Feed) -> Result<(), Closed> {
     let mut followed: HashMap<u32, Followed> = HashMap::new();
     loop {
-        let lead = match leads.recv_timeout(Duration::from_secs(2)) {
-            Ok(lead) => lead,
+        let qp = match qps.recv_timeout(Duration::from_secs(2)) {
+            Ok(qp) => qp,
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
             Err(RecvTimeoutError::Timeout) => {
                 followed.retain(|pid, _| Path::new(&format!("/proc/{pid}")).exists());
                 continue;
             }
         };
-        let Some(pid) = lead.owner.pid.and_then(NonZeroU32::new) else { continue };
+        let Some(pid) = qp.owner.pid.and_then(NonZeroU32::new) else { continue };
         let has_room = followed.len() < PROCESS_LIMIT || followed.contains_key(&pid.get());
         let process = followed.entry(if has_room { pid.get() } else { 0 }).or_default();
         let mut hook = || -> Result<Option<String>> {
             anyhow::ensure!(has_room, "--deep follows at most {PROCESS_LIMIT} processes");
-            let function = provider::poll_function(pid.get(), lead.user_handle, lead.qp_num)?;
+            let function = provider::poll_function(pid.get(), qp.user_handle, qp.qp_num)?;
             let place = (function.library.clone(), function.offset);
             if process.functions.contains_key(&place) {
                 return Ok(None);
@@ -121,23 +121,23 @@ fn follow(pair: &mut [UProbe; 2], leads: &Receiver<Lead>, feed: &Feed) -> Result
                 )
             };
             process.functions.insert(place, pair.iter_mut().map(each).collect::<Result<_>>()?);
-            Ok(Some(format!("{} polls through {}", lead.owner, function.library)))
+            Ok(Some(format!("{} polls through {}", qp.owner, function.library)))
         };
         let (coverage, reason) = match hook() {
             Ok(Some(found)) => (Coverage::Attached, found),
             // A QP may be gone before it is looked at; that matters only if none could be followed.
             Err(error)
                 if process.functions.is_empty()
-                    && !std::mem::replace(&mut process.complained, true) =>
+                    && !std::mem::replace(&mut process.reported_failure, true) =>
             {
-                (Coverage::Failed, format!("{}: {error:#}", lead.owner))
+                (Coverage::Failed, format!("{}: {error:#}", qp.owner))
             }
             _ => continue,
         };
         let mut report = CoverageReport::of("provider_poll_cq", coverage, Some(reason));
         report.hooks[0].hot = coverage == Coverage::Attached;
-        feed.saw(
-            Subject { owner: Some(lead.owner), ..Subject::default() },
+        feed.send_event(
+            Subject { owner: Some(qp.owner), ..Subject::default() },
             Event::AgentCoverage(report),
         )?;
     }
