@@ -1,7 +1,11 @@
-//! The inventory, through the child process that takes it.
+//! The process that reads devices, alone and under the agent.
+
+use std::collections::BTreeSet;
 
 use lab::{CLIENT, Guest, Job, Lab, has, wait_until};
 use serde_json::{Value, json};
+
+const MANY_DEVICES: usize = 40;
 
 fn lines(job: &Job) -> Vec<Value> {
     job.stdout().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
@@ -81,6 +85,22 @@ fn the_survey_lists_and_follows_a_device() {
     let at = expect(&survey, at, port("ACTIVE"));
     expect(&survey, at, json!({"type": "qp.listed", "qp": {"num": 1}}));
     assert!(!survey.stdout().contains("\"failed\""), "{}", survey.stdout());
+
+    // Many devices share a few threads.
+    host.sh(&format!(
+        "modprobe dummy numdummies=0
+        for n in $(seq {MANY_DEVICES}); do
+            ip link add d$n type dummy; rdma link add many$n type rxe netdev d$n
+        done"
+    ));
+    let announced = json!({"type": "device.state"});
+    wait_until("every device", || {
+        let names = lines(&survey).into_iter().filter(|line| has(line, &announced));
+        let names = BTreeSet::from_iter(names.map(|line| line["name"].to_string()));
+        (names.len() == MANY_DEVICES + 1).then_some(())
+    });
+    let threads: usize = host.sh(&format!("ls /proc/{}/task | wc -l", survey.pid)).parse().unwrap();
+    assert!(threads <= 34, "{threads} threads");
 }
 
 /// The moments, in microseconds, of the lines like `pattern`.
@@ -121,6 +141,8 @@ fn a_dump_keeps_to_the_budget_and_errors_show_in_the_counters() {
         json!({"type": "port.counters", "device": {"name": "rxe0", "port": 1},
         "counters": [{"name": "completer_retry_err"}, {"name": "sent_pkts"}]}),
     );
+    let readings = lines(&survey).into_iter().filter(|line| line["type"] == "port.counters");
+    assert!(readings.into_iter().all(|line| line["packets"]["received"].is_u64()));
 }
 
 #[test]
@@ -128,13 +150,32 @@ fn the_agent_outlives_its_survey_and_the_survey_does_not_outlive_the_agent() {
     let host = Lab::single();
     let watch = host.watch("--all");
     watch.wait_for(json!({"type": "device.census"}));
+    let stopped = host.sh("pgrep -x rdmatrace-scan");
+    host.sh(&format!("kill -STOP {stopped}"));
+    let failed = json!({"hooks": [{"name": "survey", "coverage": "failed"}]});
+    let report = watch.wait_for(failed.clone());
+    assert!(report.to_string().contains("was silent"), "{report}");
+    watch.wait_for_hook("survey", "attached");
+    host.until(&format!("! test -e /proc/{stopped} && pgrep -x rdmatrace-scan"));
+
+    // A new name is no removal.
+    wait_until("the new process's first reading", || {
+        (watch.matching(json!({"type": "device.state"})).len() > 1).then_some(())
+    });
+    host.sh("rdma dev set rxe0 name renamed0");
+    watch.wait_for(
+        json!({"type": "device.moved", "device": {"name": "rxe0"}, "new_name": "renamed0"}),
+    );
+    watch.wait_for(json!({"type": "device.state", "name": "renamed0"}));
+    assert_eq!(watch.matching(json!({"type": "incident.opened"})), [] as [Value; 0]);
+
     let child = host.sh("pgrep -x rdmatrace-scan");
     host.sh(&format!("for signal in INT TERM HUP USR1; do kill -$signal {child}; done"));
-    host.sh(&format!("kill -STOP {child}; rdma link delete rxe0; kill -KILL {child}"));
-    let report = watch.wait_for(json!({"hooks": [{"name": "survey", "coverage": "failed"}]}));
+    host.sh(&format!("kill -STOP {child}; rdma link delete renamed0; kill -KILL {child}"));
+    let report =
+        wait_until("the second failure", || watch.matching(failed.clone()).into_iter().nth(1));
     assert!(report.to_string().contains("SIGKILL"), "{report}");
-    watch.wait_for_hook("survey", "attached");
-    watch.wait_for(json!({"type": "device.removed", "device": {"name": "rxe0"}}));
+    watch.wait_for(json!({"type": "device.removed", "device": {"name": "renamed0"}}));
     assert_eq!(watch.matching(json!({"type": "device.census"})).len(), 1);
 
     watch.job.signal("KILL");

@@ -20,6 +20,8 @@ pub struct Driver {
     pub(crate) network_module: Option<&'static str>,
     /// How the name of its bus driver, or else the name or description of its device, starts.
     pub(crate) sysfs_names: &'static [&'static str],
+    /// A file in sysfs that only its devices have.
+    pub(crate) own_file: Option<&'static str>,
     /// What comes before the number in its devices' usual names.
     pub(crate) device_names: &'static [&'static str],
     /// The names of its libibverbs provider.
@@ -71,6 +73,7 @@ const PLAIN: Driver = Driver {
     too_long: None,
     network_module: None,
     sysfs_names: &[],
+    own_file: None,
     device_names: &[],
     providers: &[],
     abi: 0..=u32::MAX,
@@ -267,6 +270,7 @@ pub const DRIVERS: &[Driver] = &[
         name: "rxe",
         module: "rdma_rxe",
         sysfs_names: &["rxe"],
+        own_file: Some("parent"),
         device_names: &["rxe", "rxe_eth"],
         providers: &["rxe"],
         abi: 1..=2,

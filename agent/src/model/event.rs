@@ -75,6 +75,8 @@ events! {
     "device.leaving" DeviceLeaving,
     /// A device went away.
     "device.removed" DeviceRemoved,
+    /// A device was renamed, or moved to another network namespace.
+    "device.moved" DeviceMoved(DeviceMoved),
     /// Every device has been listed once, with its CM ids and its first QPs.
     "device.census" DeviceCensus,
     /// Counters of a port that rose, sent only when one that can mean trouble is among them.
@@ -224,9 +226,32 @@ pub struct Loss {
 pub struct Counters {
     pub counters: Vec<Counter>,
     pub interval_ms: u64,
-    /// The port's packet counters could not be read, so their absence does not mean that it was idle.
-    #[serde(default, skip_serializing_if = "is_false")]
-    pub packets_unknown: bool,
+    /// The packets meanwhile. Older recordings lack it, and show no difference between none and unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub packets: Option<Packets>,
+}
+
+/// A port's packets. A direction is left out if it has no counter, or that could not be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Packets {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub received: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent: Option<u64>,
+}
+
+impl Counters {
+    /// Whether a packet counter that is not listed is known to have stood still.
+    pub(crate) fn counts_packets(&self) -> bool {
+        self.packets.is_none_or(|packets| packets.received.is_some() && packets.sent.is_some())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DeviceMoved {
+    /// Left out if it went to another network namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub new_name: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -14,6 +14,8 @@ pub enum Request {
     Inventory,
     /// Read every device's ports and GIDs now: `device.state` if they changed.
     Refresh,
+    /// The same for one device.
+    RefreshDevice { device: String },
     /// Probe the path to an incident's peer: `probe.result`.
     Probe { incident: String, device: Option<String>, peer: IpAddr },
 }

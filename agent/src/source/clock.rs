@@ -11,7 +11,7 @@ pub fn now() -> Moment {
     Moment { time: Time::from_micros(Timestamp::now().as_microsecond()), mono: Mono(micros) }
 }
 
-/// The moment of a monotonic timestamp in the recent past, by today's wall clock.
+/// A recent monotonic timestamp with its wall-clock time, from the current offset between the two.
 pub fn at(mono: Mono) -> Moment {
     let now = now();
     Moment {

@@ -13,7 +13,7 @@ pub fn kernel_release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
-/// What the first line of a run says.
+/// The contents of `agent.start`.
 pub fn start(stall_after: Duration) -> AgentStart {
     AgentStart {
         version: env!("CARGO_PKG_VERSION").to_owned(),

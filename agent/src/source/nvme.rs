@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{Feed, nfs, process, seen};
+use crate::knowledge::consumers::NVME;
 use crate::model::{Controller, Event, Observation, Owner, Peer, Subject};
 
 /// The state of a controller that was removed.
@@ -31,7 +32,7 @@ fn controller(folder: &Path) -> Option<Observation> {
     let name = folder.file_name()?.to_string_lossy().into_owned();
     let subject = Subject {
         peer: addr.map(|addr| Peer { port: Some(port), ..addr.into() }),
-        owner: Some(Owner { controller: Some(name), ..Owner::of_module("nvme_rdma") }),
+        owner: Some(Owner { controller: Some(name), ..Owner::of_module(NVME.module) }),
         mounts: mounts_on(folder),
         ..Subject::default()
     };
@@ -67,7 +68,7 @@ fn disk_of(name: &str) -> Option<String> {
     Some(format!("/dev/nvme{}n{namespace}", path.split('c').next()?))
 }
 
-/// sysfs says `connecting` of a first connection too, which takes seconds with many queues and is no loss.
+/// sysfs says `connecting` of a first connection too, which takes seconds with many queues and is no fault.
 fn mark_first_connection(now: &mut Observation, known: &[Observation]) {
     let was_past_new = known.iter().any(|old| {
         old.subject.owner == now.subject.owner
@@ -86,7 +87,7 @@ pub fn follow(feed: &Feed) {
     feed.spawn("nvme", |feed| {
         let (mut known, mut is_first) = (Vec::<Observation>::new(), true);
         loop {
-            let mut current = if Path::new("/sys/module/nvme_rdma").exists() {
+            let mut current = if Path::new("/sys/module").join(NVME.module).exists() {
                 controllers()
             } else {
                 Vec::new()
@@ -104,10 +105,10 @@ pub fn follow(feed: &Feed) {
                     feed.send_event(old.subject.clone(), Event::NvmeController(gone))?;
                 }
             }
-            let is_news = |new: &&Observation| {
+            let has_changed = |new: &&Observation| {
                 !known.iter().any(|old| (&old.subject, &old.event) == (&new.subject, &new.event))
             };
-            current.iter().filter(is_news).try_for_each(|new| feed.send(new.clone()))?;
+            current.iter().filter(has_changed).try_for_each(|new| feed.send(new.clone()))?;
             std::thread::sleep(Duration::from_secs(if current.is_empty() { 3 } else { 1 }));
             known = current;
         }

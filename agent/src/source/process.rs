@@ -19,7 +19,7 @@ pub fn of_thread(thread: u32) -> Owner {
 /// Adds a process's cgroup, and the container, pod or job that it names.
 pub fn with_cgroup(owner: Owner) -> Owner {
     let table = owner.pid.and_then(|pid| read(format!("/proc/{pid}/cgroup")));
-    table.map_or(owner.clone(), |table| placed(owner, &table))
+    table.map_or(owner.clone(), |table| add_cgroup(owner, &table))
 }
 
 /// The kernel function in which a thread sleeps. Debian's 5.10 gives `0` as every thread's `wchan`.
@@ -53,8 +53,9 @@ pub fn threads() -> impl Iterator<Item = (u32, u32)> {
 
 const CGROUP_LIMIT: usize = 512;
 
-fn placed(owner: Owner, table: &str) -> Owner {
-    // Under cgroup v1 the hierarchies differ, and the deepest says most.
+/// Adds what a `/proc/PID/cgroup` file says.
+fn add_cgroup(owner: Owner, table: &str) -> Owner {
+    // Under cgroup v1 the hierarchies differ, and the deepest is the most specific.
     let paths = table.lines().filter_map(|line| line.splitn(3, ':').nth(2));
     let Some(path) = paths.max_by_key(|path| path.matches('/').count() * CGROUP_LIMIT + path.len())
     else {
@@ -92,7 +93,7 @@ mod tests {
             ),
             format!("/kubepods/burstable/pod1b2c3d4e-0000-1111-2222-333344445555/{ID}"),
         ] {
-            let owner = placed(Owner::default(), &format!("0::{path}\n"));
+            let owner = add_cgroup(Owner::default(), &format!("0::{path}\n"));
             assert_eq!(owner.pod.as_deref(), Some("1b2c3d4e-0000-1111-2222-333344445555"));
             assert_eq!(owner.container.as_deref(), Some(ID));
         }
@@ -100,7 +101,7 @@ mod tests {
 
     #[test]
     fn a_slurm_job_is_found_among_v1_hierarchies() {
-        let owner = placed(
+        let owner = add_cgroup(
             Owner::default(),
             "5:cpuset:/slurm/uid_1000/job_4211/step_0\n1:name=systemd:/system.slice\n0::/\n",
         );

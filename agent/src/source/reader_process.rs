@@ -5,6 +5,7 @@
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{ChildStdin, Command, Stdio};
 use std::time::Duration;
@@ -39,7 +40,14 @@ impl ReaderProcess {
         )?;
         let input = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
         rustix::io::ioctl_fionbio(&input, true)?;
+        // Room for a request about every QP of a big job. If it is refused, losses are counted.
+        // SAFETY: the descriptor is open, and this command takes an integer.
+        unsafe { libc::fcntl(input.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 19) };
         Ok((input, Self { child, finished: false }))
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.pid
     }
 
     /// The next line, unless the process has finished or died, or the deadline has passed.

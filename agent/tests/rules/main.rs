@@ -1,6 +1,7 @@
 //! The rules, on made-up hosts: what only adapters, big jobs and many rails do, and that all commands agree.
 
 mod adapters;
+mod devices;
 mod history;
 mod host;
 mod recordings;

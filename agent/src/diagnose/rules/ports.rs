@@ -74,7 +74,7 @@ impl Ports {
             Event::Async(Async { event }) => {
                 self.event(*event, context);
                 if entry.subject.owner.is_none() {
-                    context.requests.push(Request::Refresh);
+                    refresh(context);
                 }
             }
             Event::DeviceLeaving
@@ -82,12 +82,17 @@ impl Ports {
             | Event::CmEvent(CmNotice { event: CmEvent::DEVICE_REMOVAL, .. }) => {
                 self.removal(context)
             }
+            Event::DeviceMoved(_) => _ = self.lose(DeviceState::Removed, context),
             // A device makes its management QP as it comes, and destroys it as it goes.
-            Event::QpCreated(QpCreated { qp_type: QpType::GSI }) => {
-                context.requests.push(Request::Refresh)
-            }
+            Event::QpCreated(QpCreated { qp_type: QpType::GSI }) => refresh(context),
             Event::QpDestroyed if entry.subject.qp.is_some_and(|qp| qp.num == 1) => {
-                self.removal(context)
+                // A move to another namespace destroys it too. With no user to lose, sysfs may decide.
+                let device = entry.subject.device_name().map(|name| Subject::of_device(name, None));
+                if device.is_some_and(|device| users(&device, context).is_empty()) {
+                    refresh(context);
+                } else {
+                    self.removal(context);
+                }
             }
             Event::Tick => {
                 self.check_activation(context);
@@ -212,7 +217,7 @@ impl Ports {
             let signal = device_outage(hypothesis, Problem::DeviceRemoved, context);
             context.signals.push(if signal.victims.is_empty() { signal.warning() } else { signal });
         }
-        context.requests.push(Request::Refresh);
+        refresh(context);
     }
 
     /// Puts the entry's device in `state`, and returns the one that it was in.
@@ -260,6 +265,14 @@ impl Ports {
             signal.evidence.extend(recent.map(|(_, evidence)| evidence.clone()));
         }
     }
+}
+
+/// Asks for the ports of the entry's device to be read again.
+fn refresh(context: &mut Context) {
+    context.requests.push(match context.entry.subject.device_name() {
+        Some(name) => Request::RefreshDevice { device: name.to_owned() },
+        None => Request::Refresh,
+    });
 }
 
 fn check_responsiveness(context: &mut Context) {

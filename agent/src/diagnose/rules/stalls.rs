@@ -76,7 +76,7 @@ impl Stalls {
             return;
         };
         let earlier = self.0.remove(&port);
-        let Some(kind) = only_activity(entry).filter(|_| !reading.packets_unknown) else { return };
+        let Some(kind) = only_activity(entry).filter(|_| reading.counts_packets()) else { return };
         let began = Mono(now.0.saturating_sub(reading.interval_ms.min(1000) * 1000));
         let fresh = Streak { kind, since: began, last: now, readings: 0 };
         let goes_on =

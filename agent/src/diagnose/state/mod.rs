@@ -117,7 +117,7 @@ impl HostState {
                 report.hooks.iter().for_each(|hook| self.update_coverage(hook, at.mono))
             }
             Event::DeviceState(info) => _ = self.devices.insert(info.name.clone(), info.clone()),
-            Event::DeviceRemoved => self.remove_device(subject, at.mono),
+            Event::DeviceRemoved | Event::DeviceMoved(_) => self.remove_device(subject, at.mono),
             Event::MountAdded(info) => self.add_mount(subject, info),
             Event::MountRemoved => subject.mounts.iter().for_each(|path| self.remove_mount(path)),
             Event::NvmeController(controller) => {

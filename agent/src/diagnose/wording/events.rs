@@ -72,6 +72,10 @@ pub fn describe(subject: &Subject, event: &Event) -> (Severity, String) {
         }
         Event::DeviceLeaving => (Warning, format!("{} is being removed", device())),
         Event::DeviceRemoved => (Warning, format!("{} is gone", device())),
+        Event::DeviceMoved(DeviceMoved { new_name }) => match new_name {
+            Some(name) => (Info, format!("{} was renamed to {name}", device())),
+            None => (Info, format!("{} was moved to another network namespace", device())),
+        },
         Event::DeviceCensus => (Info, "Every device is listed".to_owned()),
         Event::PortCounters(reading) => counters(subject, reading),
         Event::Async(Async { event }) => (

@@ -70,7 +70,7 @@ impl Tally {
             Event::DeviceState(info) => {
                 _ = self.ports.insert(info.name.clone(), info.ports.clone())
             }
-            Event::DeviceRemoved => _ = self.ports.remove(device),
+            Event::DeviceRemoved | Event::DeviceMoved(_) => _ = self.ports.remove(device),
             Event::CompletionError(completion) if !completion.draining => {
                 self.completions
                     .add([device, &completion.status.to_string()], completion.count.unwrap_or(1));

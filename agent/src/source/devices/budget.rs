@@ -1,40 +1,46 @@
-//! The limit on QP queries, each of which is a firmware command, shared by all devices.
+//! The limit on QP queries, each of which is a firmware command. All devices share it.
 
-use std::sync::Mutex;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::lock;
+const QUERIES_PER_SECOND: f64 = 50.0;
+/// The queries that may follow an error at full speed: enough for every QP of a big job.
+pub const BURST: usize = 16_384;
 
-/// Fifty queries a second.
-const PER_QUERY: Duration = Duration::from_millis(20);
-
-/// When the queries made so far are paid for, if there is a limit.
-pub struct Budget(Option<Mutex<Instant>>);
+pub struct Budget {
+    pub steady: Bucket,
+    /// Only for the QPs that the diagnosis asks about.
+    pub burst: Bucket,
+}
 
 impl Budget {
-    pub fn new(limited: bool) -> Self {
-        Self(limited.then(|| Mutex::new(Instant::now())))
+    pub fn new(is_limited: bool) -> Self {
+        let steady = if is_limited { 1.0 } else { f64::INFINITY };
+        Self { steady: Bucket::full(steady), burst: Bucket::full(BURST as f64) }
     }
 
-    /// Waits its turn and runs `queries`, which returns how many it really made. If it never returns,
-    /// it has cost the other devices only the `expected` number.
-    pub fn spend<T>(&self, expected: u32, queries: impl FnOnce() -> (T, u32)) -> T {
-        let Some(paid) = &self.0 else { return queries().0 };
-        loop {
-            let (mut paid, now) = (lock(paid), Instant::now());
-            let wait = paid.saturating_duration_since(now);
-            if wait.is_zero() {
-                *paid = now + PER_QUERY * expected;
-                break;
-            }
-            drop(paid);
-            // In short steps, since another's estimate may prove too high.
-            thread::sleep(wait.min(PER_QUERY));
-        }
-        let (result, made) = queries();
-        let mut paid = lock(paid);
-        *paid = (*paid + PER_QUERY * made).checked_sub(PER_QUERY * expected).unwrap_or(*paid);
-        result
+    pub fn refill(&mut self, elapsed: Duration) {
+        let earned = elapsed.as_secs_f64() * QUERIES_PER_SECOND;
+        self.steady.add(earned);
+        self.burst.add(earned);
+    }
+}
+
+/// A token bucket that may be overdrawn, since a page of QPs is queried as a whole.
+pub struct Bucket {
+    tokens: f64,
+    capacity: f64,
+}
+
+impl Bucket {
+    fn full(capacity: f64) -> Self {
+        Self { tokens: capacity, capacity }
+    }
+
+    pub fn has_tokens(&self) -> bool {
+        self.tokens > 0.0
+    }
+
+    pub fn add(&mut self, tokens: f64) {
+        self.tokens = self.capacity.min(self.tokens + tokens);
     }
 }

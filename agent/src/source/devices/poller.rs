@@ -1,69 +1,130 @@
-//! The thread that watches one device's ports and counters.
+//! Reads one device's ports and counters.
+//!
+//! On mlx5 a port's state costs 2 firmware commands on RoCE and 5 on InfiniBand, and each P_Key
+//! costs one. So they are read seldom, and at once when a port event asks for a refresh.
 
-use std::sync::atomic::Ordering;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::mem::replace;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::context::Context;
-use crate::model::{Counters, DeviceInfo, Event, PortState, Subject, millis};
-use crate::source::Closed;
-use crate::source::sysfs::{Pace, PortCounters, PortWatch};
+use crate::model::{Counters, DeviceInfo, Event, PortInfo, PortState, millis};
+use crate::source::sysfs::{FetchCounters, PortCounters, PortWatch};
 
-pub const ROUND: Duration = Duration::from_secs(1);
+const STATE_EVERY: Duration = Duration::from_secs(5);
 
-// In rounds.
-const LINK_ERRORS_EVERY: u64 = 5;
+// In polls.
 const MANAGEMENT_QP_EVERY: u64 = 30;
 const MANAGEMENT_QP_AGAIN_AFTER: u64 = 2;
-const TABLES_EVERY: u64 = 60;
+const TABLES_EVERY: u64 = 120;
 
-/// How long a device takes to appear in sysfs or to leave it; also the least time between refreshes.
+/// How long a device takes to appear in sysfs or to leave it.
 const SETTLING: Duration = Duration::from_millis(100);
 
-struct Poller<'a> {
-    context: &'a Context,
+pub struct Poller {
     known: DeviceInfo,
     /// One for each of the known ports.
     ports: Vec<(PortWatch, PortCounters)>,
     counted_at: Instant,
-    round: u64,
-    /// The round in which a port's state last changed.
+    state_read_at: Instant,
+    polls: u64,
+    /// The poll in which a port's state last changed.
     changed_in: Option<u64>,
 }
 
-pub fn run(context: &Context, refreshes: &Receiver<()>) -> Result<(), Closed> {
-    let known = read(context);
-    announce(context, &known)?;
-    if context.survey.once {
-        return Ok(());
+impl Poller {
+    pub fn open(context: &mut Context, watch: bool) -> Self {
+        let known = read(context);
+        announce(context, &known);
+        let ports = if watch { open_ports(context, &known) } else { Vec::new() };
+        let now = Instant::now();
+        Self { known, ports, counted_at: now, state_read_at: now, polls: 0, changed_in: None }
     }
-    let ports = open(context, &known);
-    let mut poller =
-        Poller { context, known, ports, counted_at: Instant::now(), round: 0, changed_in: None };
-    let mut due = Instant::now() + ROUND;
-    loop {
-        match due.checked_duration_since(Instant::now()).map(|left| refreshes.recv_timeout(left)) {
-            Some(Ok(())) => {
-                poller.refresh()?;
-                thread::sleep(SETTLING);
-            }
-            Some(Err(RecvTimeoutError::Disconnected)) => return Err(Closed),
-            Some(Err(RecvTimeoutError::Timeout)) | None => {
-                poller.poll()?;
-                due = Instant::now() + ROUND;
+
+    /// As last read.
+    pub fn device(&self) -> &DeviceInfo {
+        &self.known
+    }
+
+    pub fn poll(&mut self, context: &mut Context) {
+        self.polls += 1;
+        let is_due = self.state_read_at.elapsed() >= STATE_EVERY;
+        if is_due {
+            self.state_read_at = Instant::now();
+        }
+        let mut ports = self.ports.iter_mut().zip(&self.known.ports);
+        let changed = || ports.any(|((watch, _), known)| watch.has_changed(known, is_due));
+        if context.stopwatch.time("reading its ports", changed)
+            || self.ports.is_empty()
+            || self.polls.is_multiple_of(TABLES_EVERY)
+        {
+            self.refresh(context);
+        }
+        let has_settled =
+            self.changed_in.is_some_and(|poll| self.polls == poll + MANAGEMENT_QP_AGAIN_AFTER);
+        if has_settled || self.polls.is_multiple_of(MANAGEMENT_QP_EVERY) {
+            self.ask_for_management_qps(context);
+        }
+        self.read_counters(context);
+    }
+
+    pub fn refresh(&mut self, context: &mut Context) {
+        let device = read(context);
+        // The scheduler is about to report that it has gone.
+        if device.ports.len() < self.known.ports.len() || !context.folder.is_present() {
+            return;
+        }
+        let states =
+            |device: &DeviceInfo| device.ports.iter().map(|port| port.state).collect::<Vec<_>>();
+        let changed = states(&device) != states(&self.known);
+        if device != self.known {
+            announce(context, &device);
+        }
+        if device.ports.len() != self.ports.len() {
+            self.ports = open_ports(context, &device);
+        } else if changed || self.polls.is_multiple_of(TABLES_EVERY) {
+            context.stopwatch.time("reading its counters", || {
+                for ((watch, counters), port) in self.ports.iter_mut().zip(&device.ports) {
+                    *watch = PortWatch::open(&context.folder, port);
+                    counters.reopen();
+                }
+            });
+        }
+        self.known = device;
+        if changed {
+            self.changed_in = Some(self.polls);
+            context.results.is_active = true;
+            self.ask_for_management_qps(context);
+        }
+    }
+
+    fn ask_for_management_qps(&self, context: &mut Context) {
+        if matches!(self.known.protocol.as_deref(), Some("ib" | "roce" | "opa")) {
+            let active =
+                self.known.ports.iter().filter(|port| port.state == Some(PortState::ACTIVE));
+            context.results.management_due.extend(active.map(|port| port.port));
+        }
+    }
+
+    fn read_counters(&mut self, context: &mut Context) {
+        let interval_ms = millis(replace(&mut self.counted_at, Instant::now()).elapsed());
+        for ((_, counters), port) in self.ports.iter_mut().zip(&self.known.ports) {
+            let rises = context.stopwatch.time("reading its counters", || counters.poll());
+            context.results.is_active |= rises.any_changed;
+            if rises.has_trouble {
+                let (counters, packets) = (rises.counters, Some(rises.packets));
+                let event = Event::PortCounters(Counters { counters, packets, interval_ms });
+                context.record(context.subject(Some(port.port)), event);
             }
         }
     }
 }
 
-/// A device that is half there is being added or deleted, and gets a moment for it.
+/// An incomplete device is being added or deleted, and is read again a moment later.
 fn read(context: &Context) -> DeviceInfo {
-    let attempt = || {
-        context.polling.time("reading its ports", || {
-            context.folder.read_telling(&|| context.polling.restart())
-        })
-    };
+    let Context { folder, stopwatch, .. } = context;
+    let attempt =
+        || stopwatch.time("reading its ports", || folder.read_with_progress(&|| stopwatch.lap()));
     let device = attempt();
     if !device.ports.is_empty() && device.ports.iter().all(|port| port.state.is_some()) {
         return device;
@@ -72,100 +133,25 @@ fn read(context: &Context) -> DeviceInfo {
     attempt()
 }
 
-fn announce(context: &Context, device: &DeviceInfo) -> Result<(), Closed> {
-    let mut subject: Subject = context.subject(None);
-    subject
-        .device
-        .iter_mut()
-        .for_each(|named| named.driver = device.driver.as_ref().map(Into::into));
-    context.say(subject, Event::DeviceState(device.clone()))?;
-
-    context.announced.store(true, Ordering::Release);
-    context.queue.set_ports(device.ports.iter().map(|port| port.port).collect());
-    Ok(())
+fn announce(context: &mut Context, device: &DeviceInfo) {
+    let mut subject = context.subject(None);
+    if let Some(named) = &mut subject.device {
+        named.driver = device.driver.as_ref().map(Into::into);
+    }
+    context.record(subject, Event::DeviceState(device.clone()));
 }
 
-fn open(context: &Context, device: &DeviceInfo) -> Vec<(PortWatch, PortCounters)> {
-    let both = device.ports.iter().map(|port| {
-        context.polling.restart();
-        let counters =
-            PortCounters::open(&context.folder.port(port.port), device.driver.as_deref());
+fn open_ports(context: &Context, device: &DeviceInfo) -> Vec<(PortWatch, PortCounters)> {
+    let open = |port: &PortInfo| {
+        context.stopwatch.lap();
+        let number = port.port;
+        let fetch = context
+            .handle
+            .filter(|_| context.is_live)
+            .map(|handle| Box::new(move || handle.counters(number).ok()) as FetchCounters);
+        let folder = context.folder.port(number);
+        let counters = PortCounters::open_with(&folder, device.driver.as_deref(), fetch);
         (PortWatch::open(&context.folder, port), counters)
-    });
-    context.polling.time("reading its counters", || both.collect())
-}
-
-impl Poller<'_> {
-    fn poll(&mut self) -> Result<(), Closed> {
-        self.round += 1;
-        let mut ports = self.ports.iter_mut().zip(&self.known.ports);
-        let differs = || ports.any(|((watch, _), known)| watch.differs_from(known));
-        if self.context.polling.time("reading its ports", differs)
-            || self.ports.is_empty()
-            || self.round.is_multiple_of(TABLES_EVERY)
-        {
-            self.refresh()?;
-        }
-        let settled =
-            self.changed_in.is_some_and(|round| self.round == round + MANAGEMENT_QP_AGAIN_AFTER);
-        if settled || self.round.is_multiple_of(MANAGEMENT_QP_EVERY) {
-            self.check_management_qps();
-        }
-        self.count()
-    }
-
-    fn refresh(&mut self) -> Result<(), Closed> {
-        let device = read(self.context);
-        // Its removal is about to be reported, by the main thread.
-        if device.ports.len() < self.known.ports.len() || !self.context.folder.is_present() {
-            return Ok(());
-        }
-        let states =
-            |device: &DeviceInfo| device.ports.iter().map(|port| port.state).collect::<Vec<_>>();
-        let changed = states(&device) != states(&self.known);
-        if device != self.known {
-            announce(self.context, &device)?;
-        }
-        if device.ports.len() != self.ports.len() {
-            self.ports = open(self.context, &device);
-        } else if changed || self.round.is_multiple_of(TABLES_EVERY) {
-            let reopen = || {
-                for ((watch, counters), port) in self.ports.iter_mut().zip(&device.ports) {
-                    *watch = PortWatch::open(&self.context.folder, port);
-                    counters.reopen();
-                }
-            };
-            self.context.polling.time("reading its counters", reopen);
-        }
-        self.known = device;
-        if changed {
-            self.changed_in = Some(self.round);
-            self.check_management_qps();
-        }
-        Ok(())
-    }
-
-    fn check_management_qps(&self) {
-        if matches!(self.known.protocol.as_deref(), Some("ib" | "roce" | "opa")) {
-            let active =
-                self.known.ports.iter().filter(|port| port.state == Some(PortState::ACTIVE));
-            self.context.queue.check_management(active.map(|port| port.port));
-        }
-    }
-
-    fn count(&mut self) -> Result<(), Closed> {
-        let pace =
-            if self.round.is_multiple_of(LINK_ERRORS_EVERY) { Pace::All } else { Pace::Cheap };
-        let interval_ms = millis(std::mem::replace(&mut self.counted_at, Instant::now()).elapsed());
-        for ((_, counters), port) in self.ports.iter_mut().zip(&self.known.ports) {
-            if let Some(counters) =
-                self.context.polling.time("reading its counters", || counters.trouble(pace))
-            {
-                let event =
-                    Event::PortCounters(Counters { counters, interval_ms, packets_unknown: false });
-                self.context.say(self.context.subject(Some(port.port)), event)?;
-            }
-        }
-        Ok(())
-    }
+    };
+    context.stopwatch.time("reading its counters", || device.ports.iter().map(open).collect())
 }

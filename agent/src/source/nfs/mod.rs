@@ -19,23 +19,22 @@ pub fn follow(feed: &Feed) {
     feed.spawn("nfs", |feed| {
         let mut table = mounts::Table::open();
         let mut queues = Queues::default();
-        let mut known = Vec::new();
+        let (mut listed, mut known) = (Vec::new(), Vec::new());
         let mut changed = true;
         loop {
             if changed {
-                let current = mounts::all();
-                mounts::changes(&known, &current)
-                    .into_iter()
-                    .try_for_each(|change| feed.send(change))?;
+                listed = mounts::all();
+            }
+            if changed || known.len() > listed.len() {
+                let mut current = queues.detached_and_hung(&known, &listed, clock::now().mono);
+                current.extend_from_slice(&listed);
+                mounts::changes(&known, &current).into_iter().try_for_each(|it| feed.send(it))?;
                 known = current;
             }
-            queues
-                .poll(&known, clock::now())
-                .into_iter()
-                .try_for_each(|reading| feed.send(reading))?;
+            queues.poll(&known, clock::now()).into_iter().try_for_each(|it| feed.send(it))?;
             // With no RDMA mount there is nothing to poll.
-            changed = table
-                .wait(known.iter().any(mounts::NetworkMount::uses_nfs_rdma).then_some(INTERVAL));
+            let has_rdma = known.iter().any(mounts::NetworkMount::uses_nfs_rdma);
+            changed = table.wait(has_rdma.then_some(INTERVAL));
         }
     });
 }

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::knowledge::consumers::{self, NFS};
 use crate::model::{Event, MountInfo, Observation, Peer, Subject, Transport};
 use crate::source::{process, seen};
 
 /// The processes whose mounts are the host's: init, for an agent in a namespace of its own, and the agent.
 const VIEWERS: [&str; 2] = ["1", "self"];
+const NFS_TCP_PORT: u16 = 2049;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NetworkMount {
@@ -25,7 +27,7 @@ pub struct NetworkMount {
 
 impl NetworkMount {
     pub fn is_nfs(&self) -> bool {
-        matches!(self.info.fs_type.as_str(), "nfs" | "nfs4")
+        NFS.file_systems.contains(&self.info.fs_type.as_str())
     }
 
     pub fn uses_nfs_rdma(&self) -> bool {
@@ -59,46 +61,30 @@ pub fn parse(mountinfo: &str, viewer: &str) -> Vec<NetworkMount> {
 }
 
 fn parse_line(line: &str, viewer: &str) -> Option<NetworkMount> {
-    const NETWORK: [&str; 8] =
-        ["nfs", "nfs4", "cifs", "smb3", "lustre", "beegfs", "ceph", "fuse.glusterfs"];
-    let (place, rest) = line.split_once(" - ")?;
-    let (mut place, mut rest) = (place.split(' '), rest.split(' '));
-    let fs_type = rest.next().filter(|kind| NETWORK.contains(kind))?;
-    let (superblock, path) = (place.nth(2)?, place.nth(1)?);
-    let (export, options) = (unescape(rest.next()?), rest.next().unwrap_or_default());
-    let option = |name: &str| {
-        options.split(',').find_map(|option| option.strip_prefix(name)?.strip_prefix('='))
+    let mount = procfs_core::process::MountInfo::from_line(line).ok()?;
+    let consumer = consumers::of_file_system(&mount.fs_type)?;
+    let export = unescape(&mount.mount_source.unwrap_or_default());
+    let option = |name: &str| mount.super_options.get(name)?.as_deref();
+    let transport = match option("proto").map(|proto| proto.trim_end_matches('6')) {
+        Some("rdma") => Some(Transport::Rdma),
+        Some("tcp") => Some(Transport::Tcp),
+        Some("udp") => Some(Transport::Udp),
+        _ => consumer.transport_of(&export, |name| mount.super_options.contains_key(name)),
     };
-
-    let transport = match (fs_type, option("proto").map(|proto| proto.trim_end_matches('6'))) {
-        (_, Some("rdma")) => Some(Transport::Rdma),
-        (_, Some("tcp")) => Some(Transport::Tcp),
-        (_, Some("udp")) => Some(Transport::Udp),
-        ("cifs" | "smb3", _) if options.split(',').any(|option| option == "rdma") => {
-            Some(Transport::Rdma)
-        }
-        ("cifs" | "smb3", _) => Some(Transport::Tcp),
-        ("lustre", _) if export.contains("@o2ib") => Some(Transport::Rdma),
-        ("lustre", _) if export.contains("@tcp") => Some(Transport::Tcp),
-        _ => None,
-    };
-    let named = || export.split(['@', ':']).next();
     let addr = option("addr")
-        .or_else(named)
+        .or_else(|| export.split(['@', ':']).next())
         .and_then(|addr| addr.split('%').next()?.parse::<IpAddr>().ok());
-    let usual_port = fs_type.starts_with("nfs").then_some(if transport == Some(Transport::Rdma) {
-        20049
-    } else {
-        2049
-    });
-    let port =
-        option("port").and_then(|port| port.parse().ok()).filter(|&port| port != 0).or(usual_port);
+    let usual_port = match transport {
+        Some(Transport::Rdma) => consumer.port,
+        _ => (consumer.name == NFS.name).then_some(NFS_TCP_PORT),
+    };
+    let port = option("port").and_then(|port| port.parse().ok()).filter(|&port| port != 0);
     Some(NetworkMount {
-        path: unescape(path),
-        superblock: superblock.to_owned(),
-        server: addr.map(|addr| Peer { port, ..addr.into() }),
+        path: unescape(&mount.mount_point.to_string_lossy()),
+        superblock: mount.majmin,
+        server: addr.map(|addr| Peer { port: port.or(usual_port), ..addr.into() }),
         viewer: viewer.to_owned(),
-        info: MountInfo { fs_type: fs_type.to_owned(), export, transport },
+        info: MountInfo { fs_type: mount.fs_type, export, transport },
     })
 }
 
@@ -158,6 +144,7 @@ mod tests {
         let mounts = parse(
             "25 1 254:0 / / rw - ext4 /dev/vda rw\n\
              41 25 0:32 / /mnt/my\\040data rw shared:3 - nfs4 s:/data rw,proto=rdma,port=20049,clientaddr=192.0.2.1,addr=192.0.2.2\n\
+             not a mount\n\
              42 25 0:33 / /home rw - nfs s:/home rw,mountproto=udp,proto=tcp6,mountaddr=::1,addr=fe80::2%eth0\n\
              43 25 0:34 / /lustre rw - lustre 192.0.2.21@o2ib:/scratch rw,flock\n",
             "self",

@@ -8,16 +8,20 @@ use super::blocked;
 use super::mounts::NetworkMount;
 use super::stats::{self, MountStats};
 use super::tasks::{self, Reader, Request, Server};
+use crate::knowledge::consumers::NFS;
 use crate::model::{
     Coverage, CoverageReport, Event, Moment, Mono, NfsQueue, Observation, Owner, Subject, millis,
 };
 
-/// A request seen in two readings running is worth telling of.
+/// A request is reported once it has been seen in two readings in a row.
 const NOTABLE: Duration = Duration::from_millis(500);
-/// Looking through every thread is dear, so it waits for a stall and is repeated seldom.
+/// Looking through every thread is costly, so it is done only in a stall, and seldom.
 const BLOCKED_AFTER: Duration = Duration::from_millis(1500);
 const BLOCKED_EVERY: Duration = Duration::from_secs(15);
 const BLOCKED_NAMED: usize = 3;
+/// A reading takes two files for each mount. With more mounts than this, an idle host is read seldom.
+const MANY_MOUNTS: usize = 32;
+const IDLE_READ_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Queues {
@@ -25,6 +29,7 @@ pub struct Queues {
     reader: Option<Option<Reader>>,
     servers: HashMap<SocketAddr, History>,
     blocked: Option<(Mono, Vec<Owner>)>,
+    read_at: Mono,
 }
 
 #[derive(Default)]
@@ -32,15 +37,24 @@ struct History {
     first_seen: HashMap<Request, Mono>,
     /// Since when requests have waited with nothing received. It stands in where requests cannot be listed.
     silent_since: Option<Mono>,
-    receives: u64,
+    /// The latest statistics of its transport. A detached mount has none of its own.
+    transport: MountStats,
     /// Each mount's finished operations, and when that last changed.
     progress: HashMap<String, (u64, Mono)>,
-    told: Option<NfsQueue>,
+    reported: Option<NfsQueue>,
 }
 
 impl Queues {
     /// Takes one reading. Call it about once a second.
     pub fn poll(&mut self, mounts: &[NetworkMount], now: Moment) -> Vec<Observation> {
+        if mounts.len() > MANY_MOUNTS
+            && now.mono.since(self.read_at) < IDLE_READ_EVERY
+            && self.servers.values().all(History::is_idle)
+            && tasks::nothing_is_queued()
+        {
+            return Vec::new();
+        }
+        self.read_at = now.mono;
         let mut by_server: BTreeMap<SocketAddr, Vec<&NetworkMount>> = BTreeMap::new();
         for mount in mounts.iter().filter(|mount| mount.uses_nfs_rdma()) {
             by_server
@@ -49,17 +63,17 @@ impl Queues {
                 .push(mount);
         }
         self.servers.retain(|endpoint, _| by_server.contains_key(endpoint));
-        let mut said = Vec::new();
+        let mut observations = Vec::new();
         if by_server.is_empty() {
-            return said;
+            return observations;
         }
         let reader = self.reader.get_or_insert_with(|| {
             let (reader, error) = Reader::open();
             let event = Event::AgentCoverage(coverage(reader.is_some(), error));
-            said.push(Observation { at: now, subject: Subject::default(), event });
+            observations.push(Observation { at: now, subject: Subject::default(), event });
             reader
         });
-        let Some(reader) = reader else { return said };
+        let Some(reader) = reader else { return observations };
         let (mut readings, listed) = (reader.read(), matches!(reader, Reader::Debugfs { .. }));
         let mut stats: HashMap<&str, HashMap<String, MountStats>> = HashMap::new();
 
@@ -67,6 +81,7 @@ impl Queues {
             let portless = SocketAddr::new(endpoint.ip(), 0);
             let Some(reading) = readings.remove(&endpoint).or_else(|| readings.remove(&portless))
             else {
+                self.servers.remove(&endpoint);
                 continue;
             };
             let history = self.servers.entry(endpoint).or_default();
@@ -91,13 +106,40 @@ impl Queues {
                 }
                 let subject = Subject {
                     mounts,
-                    owner: Some(Owner::of_module("rpcrdma")),
+                    owner: Some(Owner::of_module(NFS.module)),
                     ..Subject::of_peer(endpoint)
                 };
-                said.push(Observation { at: now, subject, event: Event::NfsQueue(queue) });
+                observations.push(Observation { at: now, subject, event: Event::NfsQueue(queue) });
             }
         }
-        said
+        observations
+    }
+
+    /// The `known` mounts that are no longer `listed`, as after `umount -l`, although tasks still wait
+    /// for their server. They are kept, unless a listed mount has the same server or the same path.
+    pub(crate) fn detached_and_hung(
+        &mut self,
+        known: &[NetworkMount],
+        listed: &[NetworkMount],
+        now: Mono,
+    ) -> Vec<NetworkMount> {
+        let is_stalled = |mount: &&NetworkMount| {
+            let history = mount.subject().endpoint().and_then(|server| self.servers.get(&server));
+            history.and_then(|it| it.reported.as_ref()).is_some_and(|queue| queue.oldest_ms > 0)
+        };
+        let is_detached = |mount: &&NetworkMount| {
+            let replaces = |other: &NetworkMount| {
+                other.path == mount.path || (other.uses_nfs_rdma() && other.server == mount.server)
+            };
+            mount.uses_nfs_rdma() && !listed.iter().any(replaces)
+        };
+        let detached = Vec::from_iter(known.iter().filter(is_stalled).filter(is_detached).cloned());
+        if detached.is_empty() {
+            return detached;
+        }
+        // A task may have blocked since the last search found none.
+        self.blocked.take_if(|(_, tasks)| tasks.is_empty());
+        if self.blocked_tasks(now).is_empty() { Vec::new() } else { detached }
     }
 
     fn blocked_tasks(&mut self, now: Mono) -> &[Owner] {
@@ -130,19 +172,20 @@ fn coverage(can_read: bool, debugfs: Option<std::io::Error>) -> CoverageReport {
 }
 
 impl History {
-    /// Nothing waits now, nothing did, and the connection is as it was: the statistics need not be read.
-    fn is_idle_again(&self, reading: &Server) -> bool {
-        let was_calm = self
-            .told
-            .as_ref()
-            .is_some_and(|told| told.oldest_ms == 0 && told.connected == Some(reading.connected));
-        was_calm
-            && reading.waiting == 0
+    /// No request waited at the last reading.
+    fn is_idle(&self) -> bool {
+        self.reported.as_ref().is_some_and(|last| last.oldest_ms == 0)
             && self.first_seen.is_empty()
             && self.silent_since.is_none()
     }
 
-    /// The queue and the mounts that wait, if that is worth telling.
+    /// Nothing waits now, nothing did, and the connection is as it was: the statistics need not be read.
+    fn is_idle_again(&self, reading: &Server) -> bool {
+        let connected = self.reported.as_ref().and_then(|last| last.connected);
+        self.is_idle() && reading.waiting == 0 && connected == Some(reading.connected)
+    }
+
+    /// The queue and the mounts that wait, if they differ from the last report or a request is old.
     fn advance(
         &mut self,
         reading: &Server,
@@ -150,14 +193,10 @@ impl History {
         mounts: &[(&NetworkMount, MountStats)],
         now: Mono,
     ) -> Option<(NfsQueue, Vec<String>)> {
-        let transport = mounts
-            .iter()
-            .map(|(_, stats)| *stats)
-            .max_by_key(|stats| stats.receives)
-            .unwrap_or_default();
-        let answering = std::mem::replace(&mut self.receives, transport.receives)
-            != transport.receives
-            && self.told.is_some();
+        let listed_stats = mounts.iter().map(|(_, stats)| *stats).filter(|it| it.transports > 0);
+        let transport = listed_stats.max_by_key(|stats| stats.receives).unwrap_or(self.transport);
+        let answering = self.transport.receives != transport.receives && self.reported.is_some();
+        self.transport = transport;
         let first_seen = |request: &Request| {
             (request.clone(), self.first_seen.get(request).copied().unwrap_or(now))
         };
@@ -185,13 +224,13 @@ impl History {
             connects: transport.connects,
             ..NfsQueue::default()
         };
-        let is_news = self.told.as_ref().is_none_or(|told| {
-            told.oldest_ms > 0
+        let has_changed = self.reported.as_ref().is_none_or(|last| {
+            last.oldest_ms > 0
                 || queue.oldest_ms > 0
-                || (told.connected, told.connects) != (queue.connected, queue.connects)
+                || (last.connected, last.connects) != (queue.connected, queue.connects)
         });
-        is_news.then(|| {
-            self.told = Some(queue.clone());
+        has_changed.then(|| {
+            self.reported = Some(queue.clone());
             (queue, self.waiting_mounts(mounts, answering, now))
         })
     }
@@ -227,7 +266,7 @@ mod tests {
     use super::*;
     use crate::source::nfs::mounts;
 
-    /// The oldest age told after each reading of (the waiting xids, the receives so far), a second apart.
+    /// The oldest age reported after each reading of (the waiting xids, the receives so far), a second apart.
     fn ages(listed: bool, readings: &[(&[u32], u64)]) -> Vec<Option<u64>> {
         let mount =
             mounts::parse("1 1 0:0 / /m rw - nfs s:/ proto=rdma,addr=192.0.2.2", "self").remove(0);
@@ -236,12 +275,30 @@ mod tests {
             let request = |&xid| Request { client: 1, task: xid, xid, procedure: "READ".into() };
             let requests = xids.iter().filter(|_| listed).map(request).collect();
             let reading = Server { connected: true, waiting: xids.len() as u32, requests };
-            let stats = MountStats { receives, ..MountStats::default() };
+            let stats = MountStats { transports: 1, receives, ..MountStats::default() };
             history
                 .advance(&reading, listed, &[(&mount, stats)], Mono(second * 1_000_000))
                 .map(|(queue, _)| queue.oldest_ms)
         };
         (0..).zip(readings).map(age).collect()
+    }
+
+    #[test]
+    fn a_detached_mount_is_kept_only_while_tasks_wait_for_its_server() {
+        let mount = |path: &str| {
+            mounts::parse(&format!("1 1 0:0 / {path} rw - nfs s:/ proto=rdma,addr=192.0.2.2"), "1")
+        };
+        let kept = |oldest_ms, listed: &[NetworkMount]| {
+            let reported = Some(NfsQueue { oldest_ms, ..NfsQueue::default() });
+            let history = History { reported, ..History::default() };
+            let mut queues = Queues {
+                servers: [("192.0.2.2:20049".parse().unwrap(), history)].into(),
+                blocked: Some((Mono(0), vec![Owner::of_process(7, "dd")])),
+                ..Queues::default()
+            };
+            queues.detached_and_hung(&mount("/m"), listed, Mono(0)).len()
+        };
+        assert_eq!([kept(9000, &[]), kept(0, &[]), kept(9000, &mount("/other"))], [1, 0, 0]);
     }
 
     #[test]

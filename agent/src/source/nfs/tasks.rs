@@ -10,7 +10,7 @@ use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, 
 
 use crate::source::process;
 
-/// A request, told from every other that waits at the same time.
+/// A request. Its fields are unique among those that wait at the same time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Request {
     /// The RPC client that made it. Each superblock has one.
@@ -173,6 +173,16 @@ fn from_sysfs() -> Servers {
         }
     }
     servers
+}
+
+/// Whether sysfs shows that no request is on any RDMA transport. That takes one file for each server.
+pub(crate) fn nothing_is_queued() -> bool {
+    let is_rdma = |path: PathBuf| path.to_string_lossy().ends_with("-rdma");
+    let is_empty = |switch: PathBuf| {
+        let info = process::read(switch.join("xprt_switch_info")).unwrap_or_default();
+        value(&info, "queue_len=") == Some("0") || !entries(&switch).any(is_rdma)
+    };
+    Path::new(SWITCHES).exists() && entries(SWITCHES).all(is_empty)
 }
 
 /// The RPC client of a superblock, where the kernel says (Linux 6.5 and later).

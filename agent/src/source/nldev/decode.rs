@@ -1,9 +1,9 @@
-//! The kernel's answers, by the numbers of `rdma_netlink.h`. No attribute that holds a key is named here.
+//! The kernel's answers, by the numbers of `rdma_netlink.h`. Memory keys are never decoded.
 
 use std::iter;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use netlink_packet_core::{NetlinkBuffer, NlasIterator, parse_u8, parse_u32};
+use netlink_packet_core::{NetlinkBuffer, NlasIterator, parse_u8, parse_u32, parse_u64};
 
 use crate::model::{CmState, Peer, QpState, QpType};
 
@@ -22,6 +22,12 @@ const RES_CM_ID: u16 = 30;
 const RES_CM_ID_ENTRY: u16 = 31;
 const RES_SRC_ADDR: u16 = 33;
 const RES_DST_ADDR: u16 = 34;
+const STAT_HWCOUNTERS: u16 = 80;
+const STAT_HWCOUNTER_ENTRY: u16 = 81;
+const STAT_HWCOUNTER_NAME: u16 = 82;
+const STAT_HWCOUNTER_VALUE: u16 = 83;
+const RES_RAW: u16 = 85;
+const DEV_TYPE: u16 = 99;
 
 /// Who made a resource.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -80,6 +86,25 @@ pub fn messages(mut page: &[u8]) -> impl Iterator<Item = Message<'_>> {
 /// A device's index and name.
 pub fn device(message: &[u8]) -> Option<(u32, String)> {
     Some((number(message, DEV_INDEX)?, text(message, DEV_NAME)?))
+}
+
+/// Whether a device is the subnet management interface of another.
+pub fn is_smi(message: &[u8]) -> bool {
+    byte(message, DEV_TYPE) == Some(1)
+}
+
+/// A port's driver counters, by name.
+pub fn counters(message: &[u8]) -> Vec<(String, u64)> {
+    let counter = |entry| {
+        let value = parse_u64(all(entry, STAT_HWCOUNTER_VALUE).next()?).ok()?;
+        Some((text(entry, STAT_HWCOUNTER_NAME)?, value))
+    };
+    table(message, STAT_HWCOUNTERS, STAT_HWCOUNTER_ENTRY).filter_map(counter).collect()
+}
+
+/// A resource in its driver's own format.
+pub fn raw(message: &[u8]) -> Option<&[u8]> {
+    all(message, RES_RAW).next()
 }
 
 pub fn qps(message: &[u8]) -> Vec<QueuePair> {
@@ -165,20 +190,20 @@ fn text(attributes: &[u8], kind: u16) -> Option<String> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
     use super::*;
 
-    fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
+    pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
         let mut bytes =
             [&(value.len() as u16 + 4).to_ne_bytes(), &kind.to_ne_bytes(), value].concat();
         bytes.resize(bytes.len().next_multiple_of(4), 0);
         bytes
     }
 
-    fn message(kind: u16, payload: &[u8]) -> Vec<u8> {
+    pub fn message(kind: u16, payload: &[u8]) -> Vec<u8> {
         [&(payload.len() as u32 + 16).to_ne_bytes()[..], &kind.to_ne_bytes(), &[0; 10], payload]
             .concat()
     }
@@ -202,6 +227,14 @@ mod tests {
         assert_eq!((found.state, found.peer), (CmState::LISTEN, None));
         assert_eq!(found.local.unwrap().to_string(), "0.0.0.0:20049");
         assert_eq!(found.holder, Some(Holder::Module("rpcrdma".into())));
+    }
+
+    #[test]
+    fn counters_and_sub_devices_are_decoded() {
+        let entry = [attribute(82, b"out_of_buffer\0"), attribute(83, &7_u64.to_ne_bytes())];
+        let answer = attribute(80 | 0x8000, &attribute(81 | 0x8000, &entry.concat()));
+        assert_eq!(counters(&answer), [("out_of_buffer".to_owned(), 7)]);
+        assert!(is_smi(&attribute(99, &[1])) && !is_smi(&answer));
     }
 
     #[test]
@@ -233,6 +266,7 @@ mod tests {
                 for found in messages(&page) {
                     if let Message::Attributes(bytes) = found {
                         device(bytes);
+                        counters(bytes);
                         prop_assert!(qps(bytes).len() + connections(bytes).len() <= bytes.len());
                     }
                 }

@@ -1,14 +1,15 @@
 //! One request and its answer, which the kernel works out only as fast as it is read.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST};
-use netlink_sys::Socket;
-use netlink_sys::protocols::NETLINK_RDMA;
 use rustix::io::retry_on_intr;
 use rustix::net::sockopt::{Timeout, set_socket_recv_buffer_size, set_socket_timeout};
-use rustix::net::{RecvFlags, recv};
+use rustix::net::{
+    AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, recv, send, socket_with,
+};
 
 use super::decode::{self, Message};
 
@@ -17,7 +18,7 @@ const NLDEV: u16 = 5 << 10;
 const HEADER: usize = 16;
 
 pub struct Exchange {
-    socket: Socket,
+    socket: OwnedFd,
     /// The request, until it is sent.
     request: Option<Vec<u8>>,
     is_dump: bool,
@@ -38,12 +39,25 @@ impl Exchange {
         if !Path::new("/sys/class/infiniband").exists() {
             return Err(rustix::io::Errno::NODEV.into());
         }
-        let socket = Socket::new(NETLINK_RDMA)?;
+        let socket = socket_with(
+            AddressFamily::NETLINK,
+            SocketType::DGRAM,
+            SocketFlags::CLOEXEC,
+            Some(netlink::RDMA),
+        )?;
         // With room for one page only, the kernel fills the next when that one is taken.
         set_socket_recv_buffer_size(&socket, 0)?;
         // The answer is queued before the call that causes it returns, or never.
         set_socket_timeout(&socket, Timeout::Recv, Some(std::time::Duration::from_secs(1)))?;
         Ok(Self { socket, request: Some(request), is_dump, done: false })
+    }
+
+    /// A dump whose answer is `pages`, and the kernel's end of it, which must stay open.
+    #[cfg(test)]
+    pub fn answered_with(pages: &[Vec<u8>]) -> (Self, impl Sized + use<>) {
+        let (ours, kernel) = std::os::unix::net::UnixDatagram::pair().unwrap();
+        pages.iter().for_each(|page| assert_eq!(kernel.send(page).unwrap(), page.len()));
+        (Self { socket: ours.into(), request: Some(vec![0]), is_dump: true, done: false }, kernel)
     }
 
     /// What `decode` finds in the messages of the next page, or `None` after the last.
@@ -59,7 +73,7 @@ impl Exchange {
         let mut receive = |flags| retry_on_intr(|| recv(&self.socket, &mut page[..], flags));
         // A page stays queued after it is read, so that the next is not fetched ahead of its turn.
         match self.request.take() {
-            Some(request) => self.socket.send(&request, 0)?,
+            Some(request) => send(&self.socket, &request, SendFlags::empty())?,
             None => receive(RecvFlags::empty())?.0,
         };
         let (length, _) = receive(RecvFlags::PEEK)?;

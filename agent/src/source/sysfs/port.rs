@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::net::Ipv6Addr;
 use std::path::Path;
 
-use super::{DeviceFolder, number, open, reread, value};
+use super::attribute::{number, open, reread, value};
+use super::folder::DeviceFolder;
 use crate::model::{Gid, PhysState, PortInfo, PortState};
 
 /// The entries kept of a port's table.
@@ -88,62 +89,78 @@ fn sibling_netdev(device: &Path, port: u32) -> Option<String> {
         .min_by_key(|name| (name.len(), name.clone()))
 }
 
-/// A port's state files, kept open.
+/// Notices that a port's state changed, with as few queries of the port as possible.
 pub struct PortWatch {
     state: Option<File>,
-    phys_state: Option<File>,
-    proxy: Option<Proxy>,
-}
-
-/// The state of the port's interface. While that has no known speed, many drivers log a warning
-/// whenever the port is queried, so the port is read only after its interface has changed.
-struct Proxy {
-    operstate: File,
-    last: Option<String>,
-    /// The port may follow its interface late.
-    looks_left: u8,
+    /// The state of the port's network interface, which is free to read.
+    operstate: Option<File>,
+    last_operstate: Option<String>,
+    /// The port may follow its interface late, so it is read this many more times.
+    reads_left: u8,
+    /// While an Ethernet interface has no known speed, many drivers log a warning at each query of its port.
+    warns: bool,
 }
 
 impl PortWatch {
     pub fn open(device: &DeviceFolder, known: &PortInfo) -> Self {
-        let proxy = || {
-            let netdev = known.netdev.as_ref().filter(|_| known.is_ethernet())?;
-            let interface = device.path.parent()?.with_file_name("net").join(netdev);
-            let has_speed =
-                value(&interface.join("speed")).and_then(|speed| number::<i32>(&speed)).is_some();
-            let operstate = open(&interface.join("operstate")).filter(|_| !has_speed)?;
-            // It may have changed since `known` was read.
-            Some(Proxy { last: reread(&operstate), operstate, looks_left: 1 })
-        };
-        let port = device.port(known.port);
+        let interface = known.netdev.as_ref().zip(device.path.parent());
+        let interface = interface.map(|(name, class)| class.with_file_name("net").join(name));
+        let operstate = interface.as_ref().and_then(|folder| open(&folder.join("operstate")));
+        let speed = || number::<i32>(&value(&interface.as_ref()?.join("speed"))?);
         Self {
-            state: open(&port.join("state")),
-            phys_state: open(&port.join("phys_state")),
-            proxy: proxy(),
+            state: open(&device.port(known.port).join("state")),
+            last_operstate: operstate.as_ref().and_then(reread),
+            // It may have changed since `known` was read.
+            reads_left: 1,
+            warns: known.is_ethernet() && operstate.is_some() && speed().is_none(),
+            operstate,
         }
     }
 
-    /// Whether the port is no longer as `known` has it. An active port costs one read.
+    /// Whether the port's state is no longer as `known` has it.
     pub fn differs_from(&mut self, known: &PortInfo) -> bool {
-        if self.proxy.as_mut().is_some_and(Proxy::is_calm) {
+        self.has_changed(known, true)
+    }
+
+    /// The same, but unless a read `is_due`, the port is read only after its interface has changed.
+    pub(crate) fn has_changed(&mut self, known: &PortInfo, is_due: bool) -> bool {
+        let operstate = self.operstate.as_ref().and_then(reread);
+        if operstate != self.last_operstate {
+            (self.last_operstate, self.reads_left) = (operstate, 5);
+        }
+        if self.reads_left == 0 && (self.warns || !is_due) {
             return false;
         }
-        let code = |file: &Option<File>| number(&reread(file.as_ref()?)?);
-        let state = code(&self.state).map(PortState);
-        state != known.state
-            || (state != Some(PortState::ACTIVE)
-                && code(&self.phys_state).map(PhysState) != known.phys_state)
+        self.reads_left = self.reads_left.saturating_sub(1);
+        let state = self.state.as_ref().and_then(|file| number(&reread(file)?));
+        state.map(PortState) != known.state
     }
 }
 
-impl Proxy {
-    fn is_calm(&mut self) -> bool {
-        let now = reread(&self.operstate);
-        if now != self.last {
-            (self.last, self.looks_left) = (now, 5);
-        }
-        let is_calm = self.looks_left == 0;
-        self.looks_left = self.looks_left.saturating_sub(1);
-        is_calm
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::sysfs;
+
+    #[test]
+    fn a_port_is_read_when_that_is_due_or_its_interface_changes() {
+        let root = tempfile::tempdir().unwrap();
+        let set = |file: &str, text: &str| {
+            let path = root.path().join("sys/class").join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        };
+        set("infiniband/a/ports/1/state", "4: ACTIVE");
+        set("infiniband/a/parent", "eth0");
+        set("net/eth0/operstate", "up");
+        let device = sysfs::devices(root.path()).unwrap().remove(0);
+        let known = read(&device, 1, 1, &|| {});
+        let mut watch = PortWatch::open(&device, &known);
+        assert!(!watch.has_changed(&known, false));
+        set("infiniband/a/ports/1/state", "1: DOWN");
+        assert!(!watch.has_changed(&known, false));
+        assert!(watch.has_changed(&known, true));
+        set("net/eth0/operstate", "down");
+        assert!(watch.has_changed(&known, false));
     }
 }
