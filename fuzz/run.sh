@@ -6,11 +6,13 @@ seconds=${1:?usage: fuzz/run.sh SECONDS [TARGET...]}
 shift
 [ $# -gt 0 ] || set -- $(basename -s .rs src/bin/*.rs)
 
-# Naming the target keeps the instrumentation out of build scripts.
+# Naming the target keeps the instrumentation out of build scripts. The dev profile has overflow
+# checks and debug assertions, and at opt-level 1 is fast enough to find something.
 host=$(rustc --print host-tuple)
 coverage=-Cllvm-args=-sanitizer-coverage
 RUSTFLAGS="-Cpasses=sancov-module $coverage-level=3 $coverage-inline-8bit-counters $coverage-pc-table $coverage-trace-compares" \
-    cargo build --target "$host" $(printf -- '--bin %s ' "$@")
+    cargo build --features libfuzzer --target "$host" --target-dir target \
+    --config profile.dev.opt-level=1 $(printf -- '--bin %s ' "$@")
 
 for name; do
     mkdir -p "target/corpus/$name"

@@ -6,6 +6,8 @@ use rdmatrace::model;
 #[allow(dead_code)]
 #[path = "../../../agent/src/source/nldev/decode.rs"]
 mod decode;
+#[path = "../../../agent/src/source/nldev/mlx5.rs"]
+mod mlx5;
 
 libfuzzer_sys::fuzz_target!(|page: &[u8]| {
     let messages = decode::messages(page).filter_map(|message| match message {
@@ -15,6 +17,9 @@ libfuzzer_sys::fuzz_target!(|page: &[u8]| {
     for attributes in messages.chain([page]) {
         decode::device(attributes);
         decode::qp(attributes);
+        decode::counters(attributes);
+        decode::is_smi(attributes);
+        mlx5::peer(decode::raw(attributes).unwrap_or(attributes), 0, 0, page.len() % 2 == 0);
         assert!(
             decode::qps(attributes).len() + decode::connections(attributes).len() <= page.len()
         );
