@@ -41,6 +41,10 @@ pub mod model {
     }
 }
 
+pub mod model_recording {
+    pub use crate::model::recording::IncidentHistory as Ledger;
+}
+
 pub mod source_hooks {
     use crate::command::watch::hook_flags::HookFlags;
     use crate::model::Observation;
@@ -61,5 +65,46 @@ pub mod source_hooks {
 pub mod source_logs {
     pub mod words {
         pub use crate::knowledge::log_words::*;
+    }
+}
+
+pub mod sink_output {
+    use crate::command::watch::outputs::OutputFlags;
+    use crate::model::Origin;
+    use crate::sink::output::Output;
+
+    #[deprecated]
+    pub type OutputArgs = OutputFlags;
+
+    impl Output {
+        #[deprecated]
+        pub fn open(args: &OutputFlags, json: bool, origin: Origin) -> anyhow::Result<Self> {
+            args.start(json, origin)
+        }
+    }
+}
+
+/// The tests of the replay use these, so they are not marked as deprecated.
+pub mod sink_recorder {
+    pub use crate::command::watch::outputs::RecordFlags as RecordArgs;
+    use crate::model::Origin;
+    use crate::sink::recorder::Recorder;
+
+    impl Recorder {
+        pub fn open(args: &RecordArgs, origin: &Origin) -> anyhow::Result<Option<Self>> {
+            args.start(origin)
+        }
+    }
+}
+
+pub mod sink_text {
+    #[deprecated]
+    pub type Narrator = crate::sink::text::StreamText;
+
+    impl crate::sink::text::StreamText {
+        #[deprecated]
+        pub fn tell(&mut self, host: Option<&str>, entry: &crate::model::Entry) -> String {
+            self.format(host, entry, None)
+        }
     }
 }

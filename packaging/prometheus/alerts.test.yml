@@ -50,6 +50,23 @@ tests:
           - exp_labels: {severity: critical, cause: no-listener}
             exp_annotations: {summary: 3 hosts report no-listener. Look for the server or switch that they share.}
 
+  - name: what is muted is silent, and an incident beside it is not
+    input_series:
+      - {series: 'rdmatrace_mount_hung{instance="a", mount="/mnt/data"}', values: 1x5}
+      - {series: 'rdmatrace_mount_muted{instance="a", mount="/mnt/data"}', values: 1x5}
+      - {series: 'rdmatrace_port_state{instance="a", device="mlx5_0", port="1"}', values: 4 1x4}
+      - {series: 'rdmatrace_port_muted{instance="a", device="mlx5_0", port="1"}', values: _ 1x4}
+      - {series: 'rdmatrace_incidents_open{instance="a", cause="port-down", severity="critical"}', values: 1x3 2 2}
+      - {series: 'rdmatrace_incidents_muted{instance="a", cause="port-down", severity="critical"}', values: 1x5}
+    promql_expr_test:
+      - {expr: 'ALERTS', eval_time: 3m, exp_samples: []}
+    alert_rule_test:
+      - alertname: RdmaCriticalIncident
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, cause: port-down}
+            exp_annotations: {summary: "port-down on a. See: rdmatrace explain --cause port-down"}
+
   - name: a port that was active goes down
     input_series:
       - {series: 'rdmatrace_port_state{instance="a", device="mlx5_0", port="1"}', values: 4 1 1}

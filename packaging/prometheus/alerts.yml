@@ -1,16 +1,17 @@
 # Alerts on rdmatrace's metrics. They expect the scrape job to be called `rdmatrace`.
+# Each `unless` leaves out what `rdmatrace mute` has muted.
 groups:
   - name: rdma
     rules:
       - alert: RdmaMountHung
-        expr: rdmatrace_mount_hung == 1
+        expr: rdmatrace_mount_hung == 1 unless rdmatrace_mount_muted
         for: 15s
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.mount }} is hung on {{ $labels.instance }}. There, run: rdmatrace postmortem"
 
       - alert: RdmaCriticalIncident
-        expr: rdmatrace_incidents_open{severity="critical"} > 0
+        expr: rdmatrace_incidents_open{severity="critical"} > 0 unless rdmatrace_incidents_open == rdmatrace_incidents_muted
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -18,13 +19,16 @@ groups:
 
       # A one-off fault stays open for a minute, so this does not wait.
       - alert: RdmaIncident
-        expr: rdmatrace_incidents_open{severity="error"} > 0
+        expr: rdmatrace_incidents_open{severity="error"} > 0 unless rdmatrace_incidents_open == rdmatrace_incidents_muted
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cause }} on {{ $labels.instance }}. See: rdmatrace explain --cause {{ $labels.cause }}"
 
       - alert: RdmaSharedCause
-        expr: count by (cause) (sum by (cause, instance) (rdmatrace_incidents_open{severity=~"error|critical"}) > 0) >= 3
+        expr: >
+          count by (cause) (sum by (cause, instance) (
+            rdmatrace_incidents_open{severity=~"error|critical"} unless rdmatrace_incidents_open == rdmatrace_incidents_muted
+          ) > 0) >= 3
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -32,7 +36,7 @@ groups:
 
       # A port that was never cabled is no fault.
       - alert: RdmaPortDown
-        expr: rdmatrace_port_state < 4 and max_over_time(rdmatrace_port_state[1d]) >= 4
+        expr: rdmatrace_port_state < 4 and max_over_time(rdmatrace_port_state[1d]) >= 4 unless rdmatrace_port_muted
         for: 1m
         labels: {severity: warning}
         annotations:

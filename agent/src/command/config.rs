@@ -43,10 +43,11 @@ pub fn arguments() -> anyhow::Result<Vec<OsString>> {
     if let Some((WATCH, given)) = given.subcommand()
         && let Ok(Some(path)) = given.try_get_one::<PathBuf>("config")
     {
-        let stands = |setting: &Setting| {
+        let is_not_overridden = |setting: &Setting| {
             given.value_source(setting.id.as_str()) != Some(ValueSource::CommandLine)
         };
-        let flags = read(path)?.into_iter().filter(stands).flat_map(|setting| setting.flags);
+        let flags =
+            read(path)?.into_iter().filter(is_not_overridden).flat_map(|setting| setting.flags);
         arguments.splice(position + 2..position + 2, flags.map(OsString::from));
     }
     Ok(arguments)
@@ -151,11 +152,11 @@ mod tests {
     use clap::Args;
 
     use super::*;
-    use crate::sink::output::OutputArgs;
+    use crate::command::watch::outputs::OutputFlags;
 
     /// The flags, or the text at the error's place and the error.
     fn flags(text: &[u8]) -> Result<String, String> {
-        let mut command = OutputArgs::augment_args(Command::new(WATCH));
+        let mut command = OutputFlags::augment_args(Command::new(WATCH));
         command.build();
         match settings(&command, text) {
             Ok(all) => {

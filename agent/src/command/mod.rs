@@ -4,7 +4,9 @@ mod config;
 mod device_flags;
 mod doctor;
 mod explain;
+mod filter;
 mod generate;
+mod mute;
 mod postmortem;
 mod probe;
 mod replay;
@@ -49,6 +51,8 @@ enum Command {
     Replay(replay::Args),
     /// What does this log, pasted output or code mean?
     Explain(explain::Args),
+    /// Mute a peer, mount, device or cause during maintenance, or list what is muted
+    Mute(Box<mute::Args>),
     /// Write the JSON schema, man pages or shell completions
     Generate(generate::Args),
     /// The child process that reads devices
@@ -108,6 +112,7 @@ fn run() -> anyhow::Result<Exit> {
         Command::Postmortem(args) => postmortem::run(args, json),
         Command::Replay(args) => replay::run(args, json),
         Command::Explain(args) => explain::run(args, json),
+        Command::Mute(args) => mute::run(*args, json),
         Command::Generate(args) => generate::run(args),
         Command::Survey(args) => survey::run(args),
     }
@@ -120,7 +125,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
         Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
     };
-    span.and_then(
-        |span| if span <= LONGEST { Ok(span) } else { Err("ten years is the most".into()) },
-    )
+    span.and_then(|span| {
+        if span <= LONGEST { Ok(span) } else { Err("it must be at most ten years".into()) }
+    })
 }

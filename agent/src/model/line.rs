@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Moment, Observation, Severity, Subject, probe};
+use super::{Event, Moment, Observation, Severity, Subject, Time, probe};
 
 /// The version of the JSON. It changes only if a field is removed or changes its meaning.
 pub const SCHEMA: u32 = 1;
@@ -80,11 +80,14 @@ pub struct Line<O = Origin, E = Entry> {
     pub origin: O,
     #[serde(flatten)]
     pub entry: E,
+    /// `rdmatrace mute` covers this line until then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub muted_until: Option<Time>,
 }
 
 impl<'a> Line<&'a Origin, &'a Entry> {
     pub fn new(seq: u64, origin: &'a Origin, entry: &'a Entry) -> Self {
-        Self { schema: SCHEMA, seq, origin, entry }
+        Self { schema: SCHEMA, seq, origin, entry, muted_until: None }
     }
 }
 

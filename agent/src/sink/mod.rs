@@ -1,6 +1,7 @@
 //! The outputs, a module each.
 
 pub mod bundle;
+mod channel;
 pub mod checklist;
 pub mod html;
 pub mod metrics;

@@ -4,19 +4,19 @@ use std::path::PathBuf;
 
 use crate::command::replay::window::Window;
 use crate::diagnose::merge::{self, Clocks, Selection, Wanted};
-use crate::model::recording::Ledger;
+use crate::model::recording::IncidentHistory;
 use crate::sink::html::Page;
 use crate::source::clock;
 use crate::source::recording::Inputs;
 
-/// The most that goes into a bundle, so that a ticket system takes it.
+/// The most that goes into a bundle, so that a ticket system accepts it.
 const BUNDLED_BYTES: u64 = 32 << 20;
-/// What is read beside a look at the host, in the time that takes: about a day of a quiet host.
+/// How much can be read while the host is being examined: about a day of a quiet host.
 const RECENT_BYTES: u64 = 16 << 20;
 
 #[derive(Default)]
 pub struct Past {
-    pub ledger: Ledger,
+    pub ledger: IncidentHistory,
     pub page: Page,
     /// The files for a bundle.
     pub files: Vec<PathBuf>,
@@ -25,7 +25,7 @@ pub struct Past {
 
 impl Past {
     /// Reads the time in `window`; if there is none, the latest recordings.
-    pub fn read(paths: &[PathBuf], window: &Window, draws: bool) -> anyhow::Result<Self> {
+    pub fn read(paths: &[PathBuf], window: &Window, wants_page: bool) -> anyhow::Result<Self> {
         let mut inputs = Inputs::open(paths)?;
         let (since, until) = window.resolve(clock::now().time, inputs.newest())?;
         inputs.narrow(since, until, if window.is_given() { u64::MAX } else { RECENT_BYTES });
@@ -34,7 +34,7 @@ impl Past {
         merge::replay(inputs.tracks(), &Clocks::default(), |origin, entry| {
             selection.take(origin, entry, |entry| {
                 past.ledger.note(origin, entry);
-                if draws {
+                if wants_page {
                     past.page.note(&origin.host, entry);
                 }
                 Ok(())

@@ -1,5 +1,6 @@
 //! `rdmatrace replay`
 
+mod hosts;
 pub(super) mod window;
 
 use std::io::{self, IsTerminal};
@@ -7,48 +8,46 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::ensure;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use self::hosts::Hosts;
 use self::window::Window;
 use super::Exit;
-use crate::diagnose::merge::{self, Blames, Clocks, Links, Selection, Wanted};
-use crate::model::recording::Ledger;
-use crate::model::{Cause, Entry, Event, Origin, Severity};
+use super::filter::FilterFlags;
+use crate::diagnose::merge::{self, Blames, Clocks, KeptEntries, Reruns, Selection, Wanted};
+use crate::model::recording::{IncidentHistory, Recorded, Track};
+use crate::model::{Entry, Event, Origin, Severity};
 use crate::sink::bundle::save;
 use crate::sink::html::Page;
-use crate::sink::output::Filter;
+use crate::sink::output::size;
 use crate::sink::recorder::playback::Playback;
 use crate::sink::text::plain;
 use crate::source::clock;
-use crate::source::recording::{Inputs, nothing_found};
+use crate::source::recording::{Inputs, nothing_found, read_ahead};
 
-/// With more hosts' worth of remarks, text keeps only those that warn.
-const FEW_REMARKS: usize = 8;
+/// With more `merge.*` lines than this at the start, text shows only the warnings.
+const FEW_NOTES: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Recordings, their folders, bundles or saved --json streams; none, or -, reads standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Add routine events, and each host's own account of a peer that many blame
+    /// Add routine events, and every host's incident about a peer that many blame
     #[arg(long)]
     all: bool,
     /// Also write the verdict and a timeline as one self-contained page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Refuse an input that needs more memory than this
+    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
+    max_memory: u64,
     #[command(flatten)]
     window: Box<Window>,
-    /// Show only this mount
-    #[arg(long = "mount", value_name = "PATH", help_heading = "Filters")]
-    mounts: Vec<String>,
     /// Show only these devices or ports, such as mlx5_0 or mlx5_0/1
     #[arg(long = "device", value_name = "DEVICE", value_delimiter = ',', help_heading = "Filters")]
     devices: Vec<String>,
-    /// Show only incidents with these causes
-    #[arg(long = "cause", value_name = "CAUSE", value_delimiter = ',', help_heading = "Filters")]
-    causes: Vec<Cause>,
     #[command(flatten)]
-    filter: Box<Filter>,
+    filter: Box<FilterFlags>,
 }
 
 pub fn run(mut args: Args, json: bool) -> anyhow::Result<Exit> {
@@ -59,14 +58,18 @@ pub fn run(mut args: Args, json: bool) -> anyhow::Result<Exit> {
         );
         args.files.push("-".into());
     }
-    let inputs = Inputs::open(&args.files)?;
+    let inputs = Inputs::open_within(&args.files, Some(args.max_memory))?;
     inputs.require_lines()?;
     let (since, until) = args.window.resolve(clock::now().time, inputs.newest())?;
-    let Args { all, html, mounts, devices, causes, filter, .. } = args;
-    let mut selection = Selection::new(Wanted { since, until, mounts, devices, causes });
+    let Args { all, html, devices, filter, max_memory, .. } = args;
+    let mut selection = Selection::new(Wanted { since, until, devices, ..filter.wanted() });
+    let filter = filter.filter();
     let mut flaws = inputs.take_flaws();
-    let links = links(&inputs)?;
-    let mut show = Show {
+    let Hosts { links, entries } = match inputs.has_several_hosts() {
+        true => hosts::read(&inputs, all || html.is_some(), (max_memory / 4) as usize)?,
+        false => Hosts::default(),
+    };
+    let mut outputs = Outputs {
         playback: Some(Playback::new(json, all || filter.names_types())),
         page: html.is_some().then(Page::default),
         clocks: &links.clocks(),
@@ -75,72 +78,92 @@ pub fn run(mut args: Args, json: bool) -> anyhow::Result<Exit> {
         all,
         json,
     };
-    let (mut ledger, mut blames, mut is_empty) = (Ledger::default(), Blames::default(), true);
+    let (mut history, mut blames, mut is_empty) =
+        (IncidentHistory::default(), Blames::default(), true);
 
-    let remarks = links.remarks(show.clocks);
-    for (origin, entry) in &remarks {
-        show.entry(origin, entry, remarks.len() > FEW_REMARKS && entry.severity == Severity::Info)?;
+    let notes = links.remarks(outputs.clocks);
+    for (origin, entry) in &notes {
+        outputs.write(
+            origin,
+            entry,
+            notes.len() > FEW_NOTES && entry.severity == Severity::Info,
+        )?;
     }
-    let outcome = merge::replay(inputs.tracks(), show.clocks, |origin, entry| {
+    let result = timeline(&inputs, entries, outputs.clocks, |origin, entry| {
         is_empty = false;
         for (origin, entry) in blames.conclude(Some(entry.at.time), &links) {
-            show.entry(&origin, &entry, false)?;
+            outputs.write(&origin, &entry, false)?;
         }
         selection.take(origin, entry, |entry| {
             if !filter.admits(entry) {
                 return Ok(());
             }
-            ledger.note(origin, entry);
+            history.note(origin, entry);
             // One file may hold several hosts' lines, as a log server's does.
-            show.names_hosts |=
-                ledger.runs.first().is_some_and(|run| run.origin.host != origin.host);
-            show.entry(origin, entry, blames.note(origin, entry))
+            outputs.names_hosts |=
+                history.runs.first().is_some_and(|run| run.origin.host != origin.host);
+            outputs.write(origin, entry, blames.note(origin, entry))
         })
     });
-    let outcome = outcome.and_then(|()| {
-        let remarks = blames.conclude(None, &links);
-        remarks.iter().try_for_each(|(origin, entry)| show.entry(origin, entry, false))
+    let result = result.and_then(|()| {
+        let notes = blames.conclude(None, &links);
+        notes.iter().try_for_each(|(origin, entry)| outputs.write(origin, entry, false))
     });
-    match outcome {
+    match result {
         Err(error) if error.downcast_ref().is_some_and(is_closed) => return Ok(Exit::Healthy),
         other => other?,
     }
 
     flaws.extend(inputs.take_flaws());
+    flaws.sort();
     ensure!(!is_empty || inputs.newest().is_some(), nothing_found(&flaws));
-    if let Some(playback) = show.playback {
+    if let Some(playback) = outputs.playback {
         playback
-            .finish(&ledger)
+            .finish(&history)
             .or_else(|error| if is_closed(&error) { Ok(()) } else { Err(error) })?;
     }
     flaws.iter().for_each(|flaw| tracing::warn!("{}", plain(flaw)));
-    if let (Some(page), Some(path)) = (show.page, html) {
-        save(&path, page.render(&ledger, None, &flaws).as_bytes())?;
+    if let (Some(page), Some(path)) = (outputs.page, html) {
+        save(&path, page.render(&history, None, &flaws).as_bytes())?;
     }
     Ok(Exit::Healthy)
 }
 
-/// Several hosts are read twice, since their clocks must be compared before their lines are ordered.
-fn links(inputs: &Inputs) -> anyhow::Result<Links> {
-    let mut links = Links::default();
-    if inputs.has_several_hosts() {
-        // Each host holds a file open.
-        let files = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-        merge::replay(inputs.tracks(), &Clocks::default(), |origin, entry| {
-            links.note(origin, entry);
-            Ok(())
-        })?;
-        inputs.take_flaws();
+/// Passes every entry to `each`, in order and on the common clock.
+fn timeline(
+    inputs: &Inputs,
+    kept: Option<Vec<Track<KeptEntries>>>,
+    clocks: &Clocks,
+    mut each: impl FnMut(&Arc<Origin>, &Entry) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    // Reading ahead would hold back a pipe's lines until a batch is full.
+    if inputs.is_live() {
+        return merge::replay(inputs.tracks(), clocks, each);
     }
-    Ok(links)
+    let mut corrected = |origin: &Arc<Origin>, entry: &mut Entry| {
+        clocks.correct(&origin.host, entry);
+        each(origin, entry)
+    };
+    let Some(kept) = kept else {
+        let (lines, mut reruns) = (merge::in_order(inputs.tracks(), clocks), Reruns::default());
+        return read_ahead(lines, |line| reruns.take(line, &mut corrected));
+    };
+    let tracks = kept.into_iter().map(|Track::<KeptEntries> { host, began, lines }| Track {
+        host,
+        began,
+        lines: lines.into_lines().map(anyhow::Ok),
+    });
+    merge::in_order(tracks.collect(), clocks).try_for_each(|line| {
+        let Recorded { origin, entry, .. } = line?;
+        entry.map_or(Ok(()), |mut entry| corrected(&origin, &mut entry))
+    })
 }
 
 fn is_closed(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::BrokenPipe
 }
 
-struct Show<'a> {
+struct Outputs<'a> {
     /// `None` once its reader has left.
     playback: Option<Playback>,
     page: Option<Page>,
@@ -151,9 +174,9 @@ struct Show<'a> {
     json: bool,
 }
 
-impl Show<'_> {
+impl Outputs<'_> {
     /// Text leaves out a `repeat`. JSON has them all, each on its own host's clock.
-    fn entry(&mut self, origin: &Arc<Origin>, entry: &Entry, repeat: bool) -> anyhow::Result<()> {
+    fn write(&mut self, origin: &Arc<Origin>, entry: &Entry, repeat: bool) -> anyhow::Result<()> {
         if let Some(page) = &mut self.page {
             page.note(&origin.host, entry);
         }

@@ -20,15 +20,15 @@ pub struct Window {
 }
 
 #[derive(Clone, Copy)]
-enum When {
+pub enum When {
     At(Timestamp),
     Local(civil::DateTime),
     OfDay(civil::Time),
-    Ago(Duration),
+    Relative(Duration),
 }
 
 impl When {
-    fn parse(text: &str) -> Result<Self, &'static str> {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
         let text = text.trim();
         let of_day =
             ["%H:%M", "%H:%M:%S%.f"].iter().find_map(|form| civil::Time::strptime(form, text).ok());
@@ -36,10 +36,21 @@ impl When {
         (text.parse().ok().map(Self::At))
             .or(of_day.map(Self::OfDay))
             .or_else(|| text.parse().ok().map(Self::Local))
-            .or_else(|| duration(span).ok().map(Self::Ago))
+            .or_else(|| duration(span).ok().map(Self::Relative))
             .ok_or(
                 "expected a time such as \"2026-03-01 03:00\", 2026-03-01T03:00:00Z, 03:00 or 2h",
             )
+    }
+
+    /// A duration counts from `now` on, and a time of day is the next one.
+    pub fn after(self, now: Time) -> anyhow::Result<Time> {
+        match self {
+            Self::Relative(span) => Ok(Time(now.0.checked_add(span)?)),
+            _ => {
+                let tomorrow = Time(now.0.checked_add(Duration::from_secs(24 * 3600))?);
+                self.resolve(&TimeZone::system(), now, tomorrow)
+            }
+        }
     }
 
     /// A time of day is the last one up to `latest`.
@@ -47,7 +58,7 @@ impl When {
         Ok(Time(match self {
             Self::At(time) => time,
             Self::Local(time) => zone.to_timestamp(time)?,
-            Self::Ago(span) => now.0.checked_sub(span)?,
+            Self::Relative(span) => now.0.checked_sub(span)?,
             Self::OfDay(time) => {
                 let latest = zone.to_datetime(latest.0);
                 let same_day = latest.date().to_datetime(time);
@@ -62,7 +73,7 @@ impl Window {
         self.since.or(self.until).is_some()
     }
 
-    /// The two times. A time of day is sought near `newest`, when the last recording begins.
+    /// The two times. A time of day is looked for near `newest`, which is when the last recording begins.
     pub fn resolve(
         &self,
         now: Time,

@@ -1,4 +1,4 @@
-//! The running agent: its sources, the diagnosis and its sinks, joined up.
+//! The running agent: its sources, the diagnosis and its outputs, connected.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -8,9 +8,9 @@ use anyhow::Context;
 use tokio::sync::mpsc::Receiver;
 
 use super::Args;
+use super::stream::Stream;
 use crate::diagnose::Diagnosis;
 use crate::model::{AgentStop, Event, Mono, Observation, Origin, Request, Subject, millis};
-use crate::sink::output::Output;
 use crate::sink::recorder::Recorder;
 use crate::source::device_filter::DeviceFilter;
 use crate::source::devices::DeviceMonitor;
@@ -22,9 +22,9 @@ use crate::source::{Feed, clock, host, kmsg, nfs, nvme, seen};
 const BATCH: usize = 4096;
 
 /// How long the start waits for the devices to be listed. A stuck one is given up on sooner.
-const FIRST_LOOK: Duration = Duration::from_secs(10);
+const INVENTORY_DEADLINE: Duration = Duration::from_secs(10);
 
-/// In ticks.
+/// Freed memory is given back to the kernel once in this many ticks.
 const TRIM_EVERY: u64 = 10;
 
 pub struct Agent {
@@ -34,7 +34,7 @@ pub struct Agent {
     devices: DeviceFilter,
     diagnosis: Diagnosis,
     recorder: Option<Recorder>,
-    output: Output,
+    stream: Stream,
     started: Mono,
     observations: u64,
     ticks: u64,
@@ -48,9 +48,9 @@ impl Agent {
         observations: &mut Receiver<Observation>,
     ) -> anyhow::Result<Self> {
         let origin = Origin { run: format!("{:08x}", fastrand::u32(..)), host: host::name() };
-        let recorder = Recorder::open(&args.record, &origin)?;
-        let (diagnosis, output) =
-            (Diagnosis::new(&origin.run), Output::open(&args.output, json, origin)?);
+        let recorder = args.record.start(&origin)?;
+        let (diagnosis, stream) =
+            (Diagnosis::new(&origin.run), Stream::start(args, json, &origin)?);
         // Hooks before the inventory, so that nothing falls between the two.
         let (hooks, coverage) = Hooks::attach(&args.hooks.options(), feed);
         let mut agent = Self {
@@ -61,7 +61,7 @@ impl Agent {
             devices: args.devices.filter(),
             diagnosis,
             recorder,
-            output,
+            stream,
             started: clock::now().mono,
             observations: 0,
             ticks: 0,
@@ -69,8 +69,9 @@ impl Agent {
         nfs::follow(feed);
         nvme::follow(feed);
         kmsg::follow(feed);
-        let inventory = first_look(observations).await;
+        let inventory = first_inventory(observations).await;
         agent.take(seen(Subject::default(), Event::AgentStart(host::start(args.stall_after))));
+        agent.update_mutes();
         coverage.into_iter().chain(inventory).for_each(|observation| agent.take(observation));
         Ok(agent)
     }
@@ -80,12 +81,12 @@ impl Agent {
     }
 
     /// Whether the reader of the output has left.
-    pub fn is_unheard(&self) -> bool {
-        self.output.is_closed()
+    pub fn output_is_closed(&self) -> bool {
+        self.stream.output.is_closed()
     }
 
     pub fn reopen(&self) {
-        self.output.reopen();
+        self.stream.output.reopen();
     }
 
     pub fn release(&mut self) {
@@ -115,12 +116,19 @@ impl Agent {
         while let Some(trouble) = self.recorder.as_mut().and_then(Recorder::trouble) {
             self.take(seen(Subject::default(), trouble));
         }
+        self.update_mutes();
         self.take(seen(Subject::default(), Event::Tick));
-        self.output.heartbeat();
+        self.stream.output.heartbeat();
         if self.ticks.is_multiple_of(TRIM_EVERY) {
             return_freed_memory();
         }
         self.ticks += 1;
+    }
+
+    fn update_mutes(&mut self) {
+        if let Some(report) = self.stream.update_mutes(clock::now()) {
+            self.take(seen(Subject::default(), report));
+        }
     }
 
     pub fn take(&mut self, observation: Observation) {
@@ -136,9 +144,9 @@ impl Agent {
             &mut self.recorder,
             outcome.entries.iter().any(|entry| entry.event.verdict().is_some()),
         ) {
-            recorder.sync();
+            recorder.request_sync();
         }
-        outcome.entries.iter().for_each(|entry| self.output.send(entry));
+        outcome.entries.iter().for_each(|entry| self.stream.send(entry));
         for request in outcome.requests {
             match (&request, &self.confirmer) {
                 (Request::Probe { .. }, Some(confirmer)) => confirmer.ask(request),
@@ -164,21 +172,21 @@ impl Agent {
         };
         self.take(seen(Subject::default(), Event::AgentStop(summary)));
         self.recorder.into_iter().for_each(Recorder::finish);
-        self.output.finish();
+        self.stream.output.finish();
     }
 }
 
-/// What the sources say until every device is listed. The ring waits meanwhile, so that a fault in the
-/// first moments is judged knowing whose it is.
-async fn first_look(observations: &mut Receiver<Observation>) -> Vec<Observation> {
-    let mut said = Vec::new();
+/// What the sources report until every device is listed. The ring is not read meanwhile, so that the
+/// owner of a QP is known before its first error is diagnosed.
+async fn first_inventory(observations: &mut Receiver<Observation>) -> Vec<Observation> {
+    let mut inventory = Vec::new();
     let gather = async {
-        while said.last().is_none_or(|last: &Observation| last.event != Event::DeviceCensus) {
-            said.extend(observations.recv().await);
+        while inventory.last().is_none_or(|last: &Observation| last.event != Event::DeviceCensus) {
+            inventory.extend(observations.recv().await);
         }
     };
-    let _ = tokio::time::timeout(FIRST_LOOK, gather).await;
-    said
+    let _ = tokio::time::timeout(INVENTORY_DEADLINE, gather).await;
+    inventory
 }
 
 /// A storm, or reading the kernel's BTF, takes megabytes for a moment, which glibc would otherwise keep.

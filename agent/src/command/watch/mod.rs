@@ -2,6 +2,8 @@
 
 mod agent;
 pub(crate) mod hook_flags;
+pub(crate) mod outputs;
+mod stream;
 
 use std::os::fd::OwnedFd;
 use std::time::Duration;
@@ -13,11 +15,11 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use self::agent::Agent;
 use self::hook_flags::HookFlags;
+use self::outputs::{OutputFlags, RecordFlags};
 use super::config::ConfigArgs;
 use super::device_flags::DeviceFlags;
+use super::mute::MuteFile;
 use super::{Exit, duration};
-use crate::sink::output::OutputArgs;
-use crate::sink::recorder::RecordArgs;
 use crate::source::Feed;
 
 #[derive(clap::Args)]
@@ -36,9 +38,11 @@ pub struct Args {
     #[command(flatten)]
     hooks: HookFlags,
     #[command(flatten)]
-    output: OutputArgs,
+    output: OutputFlags,
     #[command(flatten)]
-    record: RecordArgs,
+    record: RecordFlags,
+    #[command(flatten)]
+    mutes: MuteFile,
     #[command(flatten)]
     _config: ConfigArgs,
 }
@@ -66,7 +70,7 @@ async fn watch(args: Args, json: bool) -> anyhow::Result<()> {
     let mut end = std::pin::pin!(sleep(args.duration.unwrap_or(Duration::MAX)));
     let mut has_backlog = false;
 
-    while !agent.is_unheard() {
+    while !agent.output_is_closed() {
         let mut polled = None;
         let mut is_tick = false;
         tokio::select! {

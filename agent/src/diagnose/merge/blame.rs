@@ -1,4 +1,4 @@
-//! Many hosts that blame one peer at one time have one fault, which is said once.
+//! Many hosts that blame one peer at one time have one fault. It gets one `merge.blame` line.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ const NAMED_HOSTS: usize = 8;
 type Member = (String, String);
 
 struct Group {
-    /// Of the first incident, which is told in full.
+    /// Of the first incident, which text shows in full.
     origin: Arc<Origin>,
     latest: Time,
     severity: Severity,
@@ -97,13 +97,13 @@ impl Blames {
             now.is_none_or(|now| now.micros() - group.latest.micros() > QUIET_US)
         };
         let over = self.groups.extract_if(.., is_over);
-        over.filter_map(|(peer, group)| Some((group.origin.clone(), group.remark(peer, links)?)))
+        over.filter_map(|(peer, group)| Some((group.origin.clone(), group.line(peer, links)?)))
             .collect()
     }
 }
 
 impl Group {
-    fn remark(&self, peer: Peer, links: &Links) -> Option<Entry> {
+    fn line(&self, peer: Peer, links: &Links) -> Option<Entry> {
         let hosts: BTreeSet<&String> = self.members.keys().map(|(host, _)| host).collect();
         if hosts.iter().all(|host| **host == self.origin.host) {
             return None;
@@ -124,7 +124,7 @@ impl Group {
             if hosts.len() > NAMED_HOSTS { " and others" } else { "" },
         );
         let blame = Blame { cause, blamed_by, blaming_hosts: hosts.len() as u64, peer_host };
-        Some(super::remark(
+        Some(super::entry(
             self.latest,
             self.severity,
             message,

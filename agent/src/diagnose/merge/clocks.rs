@@ -73,8 +73,8 @@ impl Clocks {
         entry
     }
 
-    /// What there is to say of a host's clock. `first` is the host whose recording begins first.
-    pub(super) fn remark(&self, host: &str, first: &str, time: Time) -> Option<Entry> {
+    /// The `merge.clock` line of a host. `first` is the host whose recording begins first.
+    pub(super) fn line(&self, host: &str, first: &str, time: Time) -> Option<Entry> {
         let (reference, ahead) = match self.offsets.get(host) {
             Some((reference, ahead)) => (reference.as_str(), Some(*ahead)),
             None => (first, None),
@@ -92,7 +92,7 @@ impl Clocks {
             (_, ahead) => (
                 Severity::Warning,
                 format!(
-                    "the clock of {host} is {} {} that of {reference}; the timeline allows for it",
+                    "the clock of {host} is {} {} that of {reference}; the timeline corrects for that",
                     spoken(Duration::from_micros(ahead.unsigned_abs() + 50_000)),
                     if ahead > 0 { "ahead of" } else { "behind" },
                 ),
@@ -100,7 +100,7 @@ impl Clocks {
         };
         let offset =
             ClockOffset { reference_host: reference.into(), ahead_ms: ahead.map(|us| us / 1000) };
-        Some(super::remark(time, severity, message, Subject::default(), Event::MergeClock(offset)))
+        Some(super::entry(time, severity, message, Subject::default(), Event::MergeClock(offset)))
     }
 }
 

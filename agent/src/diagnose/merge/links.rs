@@ -44,14 +44,14 @@ struct Host {
 #[derive(Default)]
 pub struct Links {
     hosts: Vec<Host>,
-    places: HashMap<String, usize>,
+    host_index: HashMap<String, usize>,
     /// Whose each address, GID and LID is; `None` if several hosts claim it.
     owners: BTreeMap<Peer, Option<usize>>,
 }
 
 /// What two hosts have in common, by one kind of key.
 #[derive(Default)]
-struct Shared<'a> {
+struct HostPair<'a> {
     first: Option<[&'a Side; 2]>,
     connections: u64,
     differences: Vec<i64>,
@@ -59,15 +59,7 @@ struct Shared<'a> {
 
 impl Links {
     pub fn note(&mut self, origin: &Arc<Origin>, entry: &Entry) {
-        let host = self.places.get(&origin.host).copied().unwrap_or_else(|| {
-            self.places.insert(origin.host.clone(), self.hosts.len());
-            self.hosts.push(Host {
-                origin: origin.clone(),
-                first: entry.at.time,
-                sides: BTreeMap::new(),
-            });
-            self.hosts.len() - 1
-        });
+        let host = self.index_of(origin, entry.at.time);
         let (local, step) = match &entry.event {
             Event::DeviceState(device) => {
                 for port in &device.ports {
@@ -126,6 +118,36 @@ impl Links {
         }
     }
 
+    /// Takes in what was noted of a run that began later.
+    pub(crate) fn add(&mut self, later: Self) {
+        let indices: Vec<usize> =
+            later.hosts.iter().map(|host| self.index_of(&host.origin, host.first)).collect();
+        for (name, owner) in later.owners {
+            match owner {
+                Some(host) => self.claim(name, indices[host]),
+                None => _ = self.owners.insert(name, None),
+            }
+        }
+        for (host, index) in later.hosts.into_iter().zip(indices) {
+            let sides = &mut self.hosts[index].sides;
+            for (key, side) in host.sides {
+                if let Some(known) = sides.get_mut(&key) {
+                    known.times.iter_mut().zip(side.times).for_each(|(own, more)| own.extend(more));
+                } else if sides.len() < END_LIMIT {
+                    sides.insert(key, side);
+                }
+            }
+        }
+    }
+
+    fn index_of(&mut self, origin: &Arc<Origin>, first: Time) -> usize {
+        self.host_index.get(&origin.host).copied().unwrap_or_else(|| {
+            self.host_index.insert(origin.host.clone(), self.hosts.len());
+            self.hosts.push(Host { origin: origin.clone(), first, sides: BTreeMap::new() });
+            self.hosts.len() - 1
+        })
+    }
+
     fn claim(&mut self, name: Peer, host: usize) {
         self.owners.entry(name).or_insert(Some(host)).take_if(|owner| *owner != host);
     }
@@ -140,10 +162,10 @@ impl Links {
     }
 
     /// For each pair of hosts, their connections by endpoints; or by QPs, if those are all they have.
-    fn shared(&self) -> BTreeMap<(usize, usize), Shared<'_>> {
+    fn pairs(&self) -> BTreeMap<(usize, usize), HostPair<'_>> {
         // Each end by its host, its peer's host, and the key that is the same from both ends.
         let mut seen = BTreeMap::new();
-        let mut pairs: BTreeMap<_, [Shared; 2]> = BTreeMap::new();
+        let mut pairs: BTreeMap<_, [HostPair; 2]> = BTreeMap::new();
         for (host, recorded) in self.hosts.iter().enumerate() {
             for (key, side) in &recorded.sides {
                 let (own, mirrored, peer, kind) = match *key {
@@ -158,30 +180,31 @@ impl Links {
                 let Some(other) = self.owner(peer).filter(|&other| other != host) else { continue };
                 seen.insert((host, other, own), side);
                 let Some(&first) = seen.get(&(other, host, mirrored)) else { continue };
-                let shared = &mut pairs.entry((other, host)).or_default()[kind];
-                shared.first.get_or_insert([first, side]);
-                shared.connections += 1;
+                let common = &mut pairs.entry((other, host)).or_default()[kind];
+                common.first.get_or_insert([first, side]);
+                common.connections += 1;
                 // If one end saw it more often, there is no telling which time goes with which.
                 for (a, b) in
                     first.times.iter().zip(&side.times).filter(|(a, b)| a.len() == b.len())
                 {
-                    shared
+                    common
                         .differences
                         .extend(a.iter().zip(b).map(|(a, b)| a.micros() - b.micros()));
                 }
             }
         }
-        let best = |[by_endpoints, by_qps]: [_; 2]| -> Shared {
-            let merit = |shared: &Shared| (!shared.differences.is_empty(), shared.connections > 0);
-            if merit(&by_qps) > merit(&by_endpoints) { by_qps } else { by_endpoints }
+        let best = |[by_endpoints, by_qps]: [_; 2]| -> HostPair {
+            let usefulness =
+                |common: &HostPair| (!common.differences.is_empty(), common.connections > 0);
+            if usefulness(&by_qps) > usefulness(&by_endpoints) { by_qps } else { by_endpoints }
         };
         pairs.into_iter().map(|(pair, kinds)| (pair, best(kinds))).collect()
     }
 
     pub fn clocks(&self) -> Clocks {
-        let medians = self.shared().into_iter().filter_map(|(pair, mut shared)| {
-            shared.differences.sort_unstable();
-            Some((pair, *shared.differences.get(shared.differences.len() / 2)?))
+        let medians = self.pairs().into_iter().filter_map(|(pair, mut common)| {
+            common.differences.sort_unstable();
+            Some((pair, *common.differences.get(common.differences.len() / 2)?))
         });
         let names: Vec<&str> = self.hosts.iter().map(|host| host.origin.host.as_str()).collect();
         Clocks::new(&names, &medians.collect())
@@ -195,24 +218,24 @@ impl Links {
             return Vec::new();
         };
         let of_clocks = self.hosts.iter().filter_map(|Host { origin, .. }| {
-            Some((origin.clone(), clocks.remark(&origin.host, &first.origin.host, time)?))
+            Some((origin.clone(), clocks.line(&origin.host, &first.origin.host, time)?))
         });
-        let of_connections = self.shared().into_iter().filter_map(|((host, _), shared)| {
-            let [a, b] = shared.first?;
+        let of_connections = self.pairs().into_iter().filter_map(|((host, _), common)| {
+            let [a, b] = common.first?;
             let mut message = format!(
                 "{} and {} are the two ends of one connection",
                 named(&a.end),
                 named(&b.end)
             );
-            if shared.connections > 1 {
-                message += &format!(", of {} between these hosts", shared.connections);
+            if common.connections > 1 {
+                message += &format!(", of {} between these hosts", common.connections);
             }
             let matched = Matched {
                 ends: [a.end.clone(), b.end.clone()].into(),
-                connections: shared.connections,
+                connections: common.connections,
             };
             let subject = Subject { peer: a.peer, ..Subject::default() };
-            let entry = super::remark(
+            let entry = super::entry(
                 time,
                 Severity::Info,
                 message,

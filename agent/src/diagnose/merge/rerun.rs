@@ -1,4 +1,4 @@
-//! A run's lines into its entries: a recording is diagnosed again, and a saved stream is believed.
+//! Turns lines into entries: a recording is diagnosed again, and a saved stream passes unchanged.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,14 +7,14 @@ use crate::diagnose::{Diagnosis, describe};
 use crate::model::recording::Recorded;
 use crate::model::{Entry, Event, Loss, Observation, Origin, Subject};
 
-/// What `agent.loss` blames for lines that were recorded but cannot be read.
+/// The `source` of `agent.loss` for lines that were recorded but cannot be read.
 const SOURCE: &str = "recording";
 
 /// The runs that are recordings.
 #[derive(Default)]
 pub struct Reruns {
     runs: Vec<Rerun>,
-    places: HashMap<Arc<Origin>, usize>,
+    run_index: HashMap<Arc<Origin>, usize>,
     latest: usize,
 }
 
@@ -29,11 +29,11 @@ impl Reruns {
         let entry = entry.as_deref_mut();
         let event = entry.as_ref().map(|entry| &entry.event);
         if self.runs.get(self.latest).is_none_or(|run| run.origin != *origin) {
-            self.latest = match (self.places.get(origin), event) {
-                (Some(&place), _) => place,
+            self.latest = match (self.run_index.get(origin), event) {
+                (Some(&index), _) => index,
                 // Only recordings hold ticks, so one that lost its first line is known by them.
                 (None, Some(Event::RecordingSegment(_) | Event::Tick)) => {
-                    self.places.insert(origin.clone(), self.runs.len());
+                    self.run_index.insert(origin.clone(), self.runs.len());
                     self.runs.push(Rerun::new(origin.clone(), *seq));
                     self.runs.len() - 1
                 }
@@ -73,15 +73,16 @@ impl Rerun {
         self.next_seq = seq.saturating_add(1);
         let Some(entry) = entry.filter(|_| seq >= self.known_before) else { return Ok(()) };
         let has_begun = self.diagnosis.is_some();
-        // What the recorder knew that it lost, it has told of itself.
-        let is_told = matches!(&entry.event, Event::RecordingSegment(segment) if segment.lost > 0);
-        if missing > 0 && !is_told {
+        // The recorder reports its own losses.
+        let is_reported =
+            matches!(&entry.event, Event::RecordingSegment(segment) if segment.lost > 0);
+        if missing > 0 && !is_reported {
             let event = Event::AgentLoss(Loss { source: SOURCE.into(), lost: missing });
             give(&mut describe(Observation { at: entry.at, subject: Subject::default(), event }))?;
         }
         match &entry.event {
             Event::RecordingSegment(segment) => {
-                if has_begun && missing == 0 && !is_told {
+                if has_begun && missing == 0 && !is_reported {
                     self.known_before = self.next_seq.saturating_add(segment.inventory_lines);
                 }
                 Ok(())
@@ -99,13 +100,13 @@ impl Rerun {
     ) -> Result<(), E> {
         let diagnosis =
             self.diagnosis.get_or_insert_with(|| Diagnosis::new(&self.origin.run).into());
-        let mut said = diagnosis.interpret(entry).entries;
+        let mut derived = diagnosis.interpret(entry).entries;
         if matches!(entry.event, Event::AgentStop(_)) {
             self.diagnosis = None;
         }
         match entry.event {
-            Event::Tick => said.iter_mut().chain([entry]).try_for_each(give),
-            _ => [entry].into_iter().chain(&mut said).try_for_each(give),
+            Event::Tick => derived.iter_mut().chain([entry]).try_for_each(give),
+            _ => [entry].into_iter().chain(&mut derived).try_for_each(give),
         }
     }
 }

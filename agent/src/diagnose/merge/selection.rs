@@ -19,7 +19,7 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    fn has_place(&self, subject: &Subject) -> bool {
+    fn has_location(&self, subject: &Subject) -> bool {
         // Paths compare by their parts, so a trailing slash does not matter.
         let is_mount =
             |wanted: &String| subject.mounts.iter().any(|own| Path::new(own) == Path::new(wanted));
@@ -35,23 +35,23 @@ impl Wanted {
 
     fn has(&self, entry: &Entry) -> bool {
         let cause = entry.event.verdict().map(|verdict| verdict.cause);
-        self.has_place(&entry.subject)
+        self.has_location(&entry.subject)
             && (self.causes.is_empty() || cause.is_some_and(|cause| self.causes.contains(&cause)))
     }
 }
 
 /// A run's open incidents: for each, its opening and its latest update, unless they have been given.
 #[derive(Default)]
-struct Open {
+struct RunState {
     incidents: HashMap<String, Vec<Entry>>,
     /// The run has reached `since`.
-    has_arrived: bool,
+    is_in_window: bool,
 }
 
 pub struct Selection {
     wanted: Wanted,
     wants_all: bool,
-    runs: HashMap<Arc<Origin>, Open>,
+    runs: HashMap<Arc<Origin>, RunState>,
 }
 
 impl Selection {
@@ -77,8 +77,8 @@ impl Selection {
             return Ok(());
         }
         let run = runs.entry(origin.clone()).or_default();
-        if !run.has_arrived && wanted.since.is_none_or(|since| entry.at.time >= since) {
-            run.has_arrived = true;
+        if !run.is_in_window && wanted.since.is_none_or(|since| entry.at.time >= since) {
+            run.is_in_window = true;
             let due =
                 run.incidents.values_mut().filter(|held| held.iter().any(|line| wanted.has(line)));
             let mut due: Vec<Vec<Entry>> = due.map(std::mem::take).collect();
@@ -87,7 +87,7 @@ impl Selection {
         }
         let held = entry.incident.as_ref().and_then(|id| run.incidents.get(id));
         let is_wanted = held.is_some_and(Vec::is_empty)
-            || run.has_arrived && (wanted.has(entry) || entry.event.kind().starts_with("agent."));
+            || run.is_in_window && (wanted.has(entry) || entry.event.kind().starts_with("agent."));
         let (Some(id), Some(_)) = (entry.incident.clone(), entry.event.verdict()) else {
             return if is_wanted { give(entry) } else { Ok(()) };
         };

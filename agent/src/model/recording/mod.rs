@@ -1,7 +1,7 @@
-//! What marks a stream as a recording, and what merging several hosts' recordings finds.
+//! The lines that only recordings have, and those that a merge of several hosts' recordings adds.
 
 mod chain;
-mod ledger;
+mod history;
 mod scene;
 
 use std::sync::Arc;
@@ -10,9 +10,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::chain::{Chain, Health, Layer, Link, Postmortem};
-pub use self::ledger::{Incident, Ledger, Run};
+pub use self::history::{Incident, IncidentHistory, Run};
 pub use self::scene::{Mounted, Nfsd, Scene, Sleeper};
 use super::{Cause, Entry, Origin, Owner, Peer, Qp, Time};
+pub use crate::compat::model_recording::*;
 
 /// The layout of recordings. It changes only if an older reader would misread a newer one.
 pub const FORMAT: u32 = 1;
@@ -23,7 +24,7 @@ pub const SEGMENT_SUFFIX: &str = ".jsonl.gz";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Segment {
     pub format: u32,
-    /// How many of the next lines only repeat what the segments before had shown of the host.
+    /// How many of the next lines are the inventory, which repeats what earlier segments showed.
     #[serde(default)]
     pub inventory_lines: u64,
     /// Observations that went unrecorded just before this segment.
@@ -53,7 +54,7 @@ pub struct Recorded {
     pub entry: Option<Box<Entry>>,
 }
 
-/// Lines that keep their order when they are merged with others.
+/// The lines of one run. They keep their order when they are merged with others.
 pub struct Track<L> {
     pub host: String,
     pub began: Time,

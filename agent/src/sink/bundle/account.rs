@@ -1,4 +1,4 @@
-//! A post-mortem as text: the chains, then the verdict, which so is last on the terminal.
+//! A post-mortem as text: the chains first, so that the verdict stays on the screen.
 
 use std::fmt::Write;
 
@@ -7,7 +7,7 @@ use crate::model::{Finding, Severity};
 use crate::sink::report;
 use crate::sink::text::{Style, plain};
 
-/// With more chains than this, a sound one gets a single line.
+/// With more chains than this, a healthy one gets a single line.
 const FEW_CHAINS: usize = 3;
 const FINDING_LIMIT: usize = 20;
 
@@ -15,9 +15,9 @@ pub fn text(style: &Style, postmortem: &Postmortem) -> String {
     let Postmortem { findings, summary, chains, unseen, .. } = postmortem;
     let mut text = String::new();
     for one in chains {
-        let is_sound =
+        let is_healthy =
             one.links.iter().all(|link| matches!(link.health, Health::Ok | Health::Note));
-        text += &match is_sound && chains.len() > FEW_CHAINS {
+        text += &match is_healthy && chains.len() > FEW_CHAINS {
             true => format!("{}: ok\n", plain(&one.title)),
             false => chain(style, one),
         };
@@ -29,7 +29,7 @@ pub fn text(style: &Style, postmortem: &Postmortem) -> String {
     if !unseen.is_empty() {
         text += "\n";
     }
-    // The chains above are that evidence.
+    // The chains above already show this evidence.
     let mut shown: Vec<Finding> = findings.iter().take(FINDING_LIMIT).cloned().collect();
     for finding in &mut shown {
         finding.verdict.evidence.retain(|seen| !seen.kind.starts_with("postmortem."));

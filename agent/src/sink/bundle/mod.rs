@@ -1,4 +1,4 @@
-//! What a post-mortem hands on: its account as text, and the archive for a ticket.
+//! A post-mortem's outputs: the report as text, and the archive for a ticket.
 
 pub mod account;
 
@@ -16,7 +16,7 @@ use tar::{Builder, EntryType, Header};
 use super::text::plain;
 use crate::model::Time;
 
-/// They name hosts, processes and paths, so only their owner may read them.
+/// Writes a page or a bundle. It names hosts, processes and paths, so only its owner may read it.
 pub fn save(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
     let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
     file.and_then(|mut file| file.write_all(bytes))

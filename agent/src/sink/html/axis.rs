@@ -1,26 +1,39 @@
 //! The time axis. Long quiet stretches are drawn short, so that a minute of trouble shows in a
 //! recording of weeks.
 
+use std::fmt;
 use std::time::Duration;
 
 use crate::model::Time;
 
 const SECOND: i64 = 1_000_000;
-/// Less quiet than this is drawn to scale.
+/// A quiet period shorter than this is drawn to scale.
 const QUIET: i64 = 180 * SECOND;
 const BREAK_LIMIT: usize = 5;
-/// Widths, in hundredths of the axis.
+/// Widths, in percent of the axis.
 const BREAK_WIDTH: f64 = 4.0;
 const TICK_SPACING: f64 = 9.0;
 const STEPS_S: [i64; 16] =
     [1, 2, 5, 10, 15, 30, 60, 120, 300, 900, 1800, 3600, 10800, 21600, 43200, 86400];
 
-/// A stretch that is drawn to scale, from and to a time in microseconds and a place on the axis.
+/// A stretch that is drawn to scale, from and to a time in microseconds and a position on the axis.
 struct Stretch {
     from: i64,
     to: i64,
     left: f64,
     right: f64,
+}
+
+/// A part of the axis, in percent. It is displayed as CSS.
+pub struct Span {
+    pub left: f64,
+    pub right: f64,
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "left:{:.2}%;width:{:.2}%", self.left, self.right - self.left)
+    }
 }
 
 pub struct Axis(Vec<Stretch>);
@@ -44,7 +57,7 @@ impl Axis {
                 (from - margin, to + margin)
             })
             .collect();
-        // By the root of its length, so that a short stretch beside a long one stays readable.
+        // Width grows with the square root of length, so that a short stretch beside a long one stays readable.
         let weight = |&(from, to): &(i64, i64)| ((to - from) as f64).sqrt();
         let room = 100.0 - BREAK_WIDTH * spans.len().saturating_sub(1) as f64;
         let scale = room / spans.iter().map(weight).sum::<f64>();
@@ -58,7 +71,7 @@ impl Axis {
     }
 
     /// From 0 to 100.
-    pub fn place(&self, time: Time) -> f64 {
+    pub fn position(&self, time: Time) -> f64 {
         let time = time.micros();
         let mut before = None;
         for edge in self.0.iter().flat_map(|at| [(at.from, at.left), (at.to, at.right)]) {
@@ -71,10 +84,15 @@ impl Axis {
         100.0
     }
 
-    /// Where each quiet stretch starts and ends, and how long it lasted.
-    pub fn breaks(&self) -> impl Iterator<Item = (f64, f64, Duration)> {
+    pub fn span(&self, from: Time, to: Time) -> Span {
+        Span { left: self.position(from), right: self.position(to) }
+    }
+
+    /// Where each quiet period is drawn, and how long it lasted.
+    pub fn breaks(&self) -> impl Iterator<Item = (Span, Duration)> {
         self.0.windows(2).map(|pair| {
-            (pair[0].right, pair[1].left, Duration::from_micros(pair[1].from.abs_diff(pair[0].to)))
+            let length = Duration::from_micros(pair[1].from.abs_diff(pair[0].to));
+            (Span { left: pair[0].right, right: pair[1].left }, length)
         })
     }
 
@@ -89,7 +107,7 @@ impl Axis {
             for index in from.div_euclid(step) + 1..=to.div_euclid(step) {
                 let tick = Time::from_micros(index * step);
                 let is_clear =
-                    |last: &Time| self.place(tick) - self.place(*last) >= TICK_SPACING * 0.8;
+                    |last: &Time| self.position(tick) - self.position(*last) >= TICK_SPACING * 0.8;
                 if ticks.last().is_none_or(is_clear) {
                     ticks.push(tick);
                 }
@@ -110,10 +128,14 @@ mod tests {
     #[test]
     fn half_a_minute_shows_in_two_weeks() {
         let axis = Axis::new([0, 600_000, 600_030, 1_200_000].into_iter().map(at));
-        assert!(axis.place(at(600_030)) - axis.place(at(600_000)) > 50.0);
+        assert!(axis.position(at(600_030)) - axis.position(at(600_000)) > 50.0);
         assert_eq!(axis.breaks().count(), 2);
-        let places = [-9, 0, 5, 600_000, 900_000, 1_200_000, 9_000_000].map(|s| axis.place(at(s)));
-        assert!(places.is_sorted() && (places[0], places[6]) == (0.0, 100.0), "{places:?}");
+        let positions =
+            [-9, 0, 5, 600_000, 900_000, 1_200_000, 9_000_000].map(|s| axis.position(at(s)));
+        assert!(
+            positions.is_sorted() && (positions[0], positions[6]) == (0.0, 100.0),
+            "{positions:?}"
+        );
         assert!((4..=12).contains(&axis.ticks().len()));
     }
 

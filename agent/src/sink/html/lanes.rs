@@ -1,12 +1,13 @@
-//! Sorts entries into lanes and folds repeats, in memory that does not grow with their number.
+//! Sorts entries into lanes and counts repeats, in memory that does not grow with their number.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use crate::model::{Entry, Event, Severity, Subject, Time};
 
 /// When a lane holds more marks, its time slots double.
 const MARK_LIMIT: usize = 512;
-const SAYING_LIMIT: usize = 12;
+const GROUP_LIMIT: usize = 12;
 /// Of each kind on a host; the rest share one lane.
 const LANE_LIMIT: usize = 12;
 const COUNTER_LIMIT: usize = 16;
@@ -14,7 +15,7 @@ const OWNER_LIMIT: usize = 3;
 
 /// Messages that differ only in their numbers.
 #[derive(Clone)]
-pub struct Saying {
+pub struct MessageGroup {
     pub time: Time,
     pub severity: Severity,
     pub message: String,
@@ -28,44 +29,66 @@ pub struct Mark {
     pub last: Time,
     pub severity: Severity,
     pub count: u64,
-    pub sayings: Vec<Saying>,
+    pub groups: Vec<MessageGroup>,
 }
 
 impl Mark {
     fn new(time: Time, severity: Severity, message: Option<&str>, count: u64) -> Self {
-        let saying =
-            message.map(|message| Saying { time, severity, message: message.into(), count });
-        Self { first: time, last: time, severity, count, sayings: saying.into_iter().collect() }
+        let group =
+            message.map(|message| MessageGroup { time, severity, message: message.into(), count });
+        Self { first: time, last: time, severity, count, groups: group.into_iter().collect() }
     }
 
-    pub fn absorb(&mut self, other: Self) {
+    pub fn add(&mut self, other: Self) {
         (self.first, self.last) = (self.first.min(other.first), self.last.max(other.last));
         self.severity = self.severity.max(other.severity);
         self.count = self.count.saturating_add(other.count);
-        for saying in other.sayings {
-            let is_alike = |own: &&mut Saying| wording(&own.message).eq(wording(&saying.message));
-            match self.sayings.iter_mut().find(is_alike) {
+        for group in other.groups {
+            let is_alike = |own: &&mut MessageGroup| {
+                without_digits(&own.message).eq(without_digits(&group.message))
+            };
+            match self.groups.iter_mut().find(is_alike) {
                 Some(own) => {
-                    (own.time, own.count) = (own.time.min(saying.time), own.count + saying.count)
+                    (own.time, own.count) = (own.time.min(group.time), own.count + group.count)
                 }
-                None => self.sayings.push(saying),
+                None => self.groups.push(group),
             }
         }
-        if self.sayings.len() > SAYING_LIMIT {
-            self.sayings.sort_by_key(|saying| std::cmp::Reverse(saying.severity));
-            self.sayings.truncate(SAYING_LIMIT);
+        if self.groups.len() > GROUP_LIMIT {
+            self.groups.sort_by_key(|group| std::cmp::Reverse(group.severity));
+            self.groups.truncate(GROUP_LIMIT);
+        }
+    }
+
+    pub fn worst_message(&self) -> &str {
+        let worst = self.groups.iter().find(|group| group.severity == self.severity);
+        worst.map_or("", |group| &group.message)
+    }
+
+    /// How many events are in none of the groups that were kept.
+    pub fn unlisted(&self) -> u64 {
+        self.count - self.groups.iter().map(|group| group.count).sum::<u64>()
+    }
+
+    /// The count in at most four characters, and nothing for a single event.
+    pub fn short_count(&self) -> String {
+        match self.count {
+            ..2 => String::new(),
+            2..1000 => self.count.to_string(),
+            1000..1_000_000 => format!("{}k", self.count / 1000),
+            _ => format!("{}M", (self.count / 1_000_000).min(999)),
         }
     }
 }
 
-fn wording(message: &str) -> impl Iterator<Item = u8> {
+fn without_digits(message: &str) -> impl Iterator<Item = u8> {
     message.bytes().filter(|byte| !byte.is_ascii_digit())
 }
 
-/// Marks by slot. A slot lasts two to the power of `coarseness` milliseconds.
+/// Marks by slot. A slot lasts two to the power of `slot_bits` milliseconds.
 #[derive(Default)]
 pub struct Marks {
-    coarseness: u32,
+    slot_bits: u32,
     slots: BTreeMap<i64, Mark>,
 }
 
@@ -73,15 +96,15 @@ impl Marks {
     fn add(&mut self, mark: Mark) {
         self.put(mark);
         while self.slots.len() > MARK_LIMIT {
-            self.coarseness += 1;
+            self.slot_bits += 1;
             std::mem::take(&mut self.slots).into_values().for_each(|mark| self.put(mark));
         }
     }
 
     fn put(&mut self, mark: Mark) {
-        let slot = (mark.first.micros() / 1000) >> self.coarseness;
+        let slot = (mark.first.micros() / 1000) >> self.slot_bits;
         match self.slots.get_mut(&slot) {
-            Some(own) => own.absorb(mark),
+            Some(own) => own.add(mark),
             None => _ = self.slots.insert(slot, mark),
         }
     }
@@ -91,7 +114,7 @@ impl Marks {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Host,
     Mount,
@@ -99,12 +122,18 @@ pub enum Kind {
     Port,
 }
 
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
 /// A lane's kind and name. The name is empty for the host's own, and for those past the limit.
-pub type Place = (Kind, String);
+pub type LaneKey = (Kind, String);
 
 #[derive(Default)]
 pub struct Lane {
-    /// Kept apart, so that weeks of routine do not blur the second that matters.
+    /// Kept apart, so that weeks of routine do not widen the time slots of the errors.
     pub notable: Marks,
     pub routine: Marks,
     pub owners: BTreeSet<String>,
@@ -112,7 +141,7 @@ pub struct Lane {
 
 #[derive(Default)]
 pub struct Host {
-    pub lanes: BTreeMap<Place, Lane>,
+    pub lanes: BTreeMap<LaneKey, Lane>,
     /// By port and name. A mark's count is the rise.
     pub counters: BTreeMap<(String, String), Marks>,
 }
@@ -130,19 +159,17 @@ impl Host {
             }
             return;
         }
-        let mut places = self.places(subject);
+        let mut keys = self.lanes_of(subject);
         let is_of_mounts =
             matches!(event, Event::NfsQueue(_) | Event::MountAdded(_) | Event::MountRemoved);
         if event.verdict().is_none() {
-            let kind = places
-                .iter()
-                .map(|place| place.0)
-                .find(|&kind| (kind == Kind::Mount) == is_of_mounts);
-            places.retain(|place| kind.is_none_or(|kind| place.0 == kind));
+            let kind =
+                keys.iter().map(|key| key.0).find(|&kind| (kind == Kind::Mount) == is_of_mounts);
+            keys.retain(|key| kind.is_none_or(|kind| key.0 == kind));
         }
-        for place in places {
-            let names_owners = place.0 == Kind::Connection;
-            let lane = self.lanes.entry(place).or_default();
+        for key in keys {
+            let names_owners = key.0 == Kind::Connection;
+            let lane = self.lanes.entry(key).or_default();
             let owner = subject.owner.as_ref().filter(|owner| !owner.is_connection_manager());
             if names_owners && lane.owners.len() < OWNER_LIMIT {
                 lane.owners.extend(
@@ -151,7 +178,7 @@ impl Host {
                         .map(ToString::to_string),
                 );
             }
-            // An incident is a bar, drawn from the ledger.
+            // An incident is a bar, drawn from the incident history.
             if event.verdict().is_none() {
                 let is_routine = entry.is_routine() && !matches!(event, Event::KernelLog(_));
                 let marks = if is_routine { &mut lane.routine } else { &mut lane.notable };
@@ -160,32 +187,33 @@ impl Host {
         }
         if let Event::DeviceState(device) = event {
             for port in &device.ports {
-                let place = self.admit(Kind::Port, format!("{}/{}", device.name, port.port));
-                self.lanes.entry(place).or_default();
+                let key = self.key(Kind::Port, format!("{}/{}", device.name, port.port));
+                self.lanes.entry(key).or_default();
             }
         }
     }
 
     /// The lanes that a subject touches: its mounts, and its connection or else its port or host.
-    pub fn places(&self, subject: &Subject) -> Vec<Place> {
+    pub fn lanes_of(&self, subject: &Subject) -> Vec<LaneKey> {
         let mounts = subject.mounts.iter().take(LANE_LIMIT);
-        let mut places: Vec<Place> =
-            mounts.map(|mount| self.admit(Kind::Mount, mount.clone())).collect();
-        places.dedup();
-        places.push(match (&subject.peer, &subject.device) {
-            (Some(peer), _) => self.admit(Kind::Connection, peer.host().to_string()),
+        let mut keys: Vec<LaneKey> =
+            mounts.map(|mount| self.key(Kind::Mount, mount.clone())).collect();
+        keys.dedup();
+        keys.push(match (&subject.peer, &subject.device) {
+            (Some(peer), _) => self.key(Kind::Connection, peer.host().to_string()),
             // Nearly every device has one port, and then its events are that port's.
             (None, Some(device)) => {
-                self.admit(Kind::Port, format!("{}/{}", device.name, device.port.unwrap_or(1)))
+                self.key(Kind::Port, format!("{}/{}", device.name, device.port.unwrap_or(1)))
             }
             (None, None) => (Kind::Host, String::new()),
         });
-        places
+        keys
     }
 
-    fn admit(&self, kind: Kind, name: String) -> Place {
-        let place = (kind, name);
+    /// Past the limit, it is the key of the shared lane.
+    fn key(&self, kind: Kind, name: String) -> LaneKey {
+        let key = (kind, name);
         let has_room = || self.lanes.keys().filter(|own| own.0 == kind).count() < LANE_LIMIT;
-        if self.lanes.contains_key(&place) || has_room() { place } else { (kind, String::new()) }
+        if self.lanes.contains_key(&key) || has_room() { key } else { (kind, String::new()) }
     }
 }

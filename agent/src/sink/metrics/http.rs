@@ -1,4 +1,4 @@
-//! As much HTTP as a scraper needs, with a bound on all that a client can make the agent spend.
+//! A minimal HTTP server. It limits the clients, the size of a request and the time that one takes.
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 const CLIENTS: usize = 8;
 const REQUEST_LIMIT: usize = 8 * 1024;
 /// For the request and the answer together.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Answers `GET /metrics` with `page()`, on threads of its own.
 pub fn serve(
@@ -25,7 +25,7 @@ pub fn serve(
                     let _ = thread::Builder::new().spawn(move || answer(client, &*page));
                 }
                 Ok(_one_too_many) => {}
-                // Out of descriptors, most likely, which trying at once would not cure.
+                // Probably out of file descriptors, so an immediate retry would fail too.
                 Err(_) => thread::sleep(Duration::from_millis(100)),
             }
         }
@@ -34,7 +34,7 @@ pub fn serve(
 }
 
 fn answer(stream: TcpStream, page: &impl Fn() -> String) -> io::Result<()> {
-    let mut client = Client { stream, deadline: Instant::now() + PATIENCE };
+    let mut client = Client { stream, deadline: Instant::now() + TIMEOUT };
     let request = client.request()?;
     let mut words = request.as_deref().unwrap_or_default().split([' ', '?']);
     let method = words.next();

@@ -2,14 +2,14 @@
 
 mod http;
 mod page;
-mod tally;
+mod values;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
 
-use self::tally::Tally;
+use self::values::Values;
 use crate::model::Entry;
 
 /// Reads a flag: a port alone is on loopback.
@@ -21,28 +21,34 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 #[derive(Clone)]
-pub struct Metrics(Arc<Mutex<Tally>>);
+pub struct Metrics(Arc<Mutex<Values>>);
 
 impl Metrics {
     pub fn serve(address: SocketAddr) -> anyhow::Result<Self> {
         let metrics = Self(Arc::default());
         let served = metrics.clone();
         TcpListener::bind(address)
-            .and_then(|listener| http::serve(listener, move || served.tally().page()))
+            .and_then(|listener| http::serve(listener, move || served.values().page()))
             .with_context(|| format!("cannot serve metrics at {address}"))?;
         Ok(metrics)
     }
 
     pub fn observe(&self, entry: &Entry) {
-        self.tally().observe(entry);
+        self.count(entry, false);
     }
 
-    /// Notes that the main loop turns, and how many lines each output has lost so far.
+    pub(crate) fn count(&self, entry: &Entry, is_muted: bool) {
+        let mut values = self.values();
+        values.observe(entry);
+        values.mark(entry, is_muted);
+    }
+
+    /// Notes that the main loop is running, and how many lines each output has lost so far.
     pub fn heartbeat<'a>(&self, lost: impl Iterator<Item = (&'a str, u64)>) {
-        self.tally().heartbeat(lost);
+        self.values().heartbeat(lost);
     }
 
-    fn tally(&self) -> MutexGuard<'_, Tally> {
+    fn values(&self) -> MutexGuard<'_, Values> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,11 +1,11 @@
-//! A file of JSON lines. It rotates by renaming, between lines, so that a follower misses none.
+//! A file of JSON lines. It rotates by renaming, between lines, so that `tail -F` misses none.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::outlet::Destination;
+use super::writer::Destination;
 
 /// Reads a flag such as `4096`, `64M` or `1.5 GiB`. The units are powers of 1024.
 pub fn size(text: &str) -> Result<u64, String> {
@@ -22,7 +22,7 @@ pub fn size(text: &str) -> Result<u64, String> {
 
 #[derive(Clone, Copy)]
 pub struct Rotation {
-    /// Zero is never.
+    /// Zero turns rotation off.
     pub size: u64,
     pub keep: u16,
 }
@@ -47,7 +47,7 @@ impl LogFile {
                 && found.len() > 0
                 && found.len() + more > self.rotation.size;
             if found.nlink() == 0 {
-                // Somebody deleted it, and nobody could read what went there.
+                // It was deleted, so nobody could read what is written to it.
                 return Ok((self.file.insert(append_to(&self.path)?), 0));
             } else if !full {
                 return Ok((self.file.insert(file), found.len()));
@@ -78,7 +78,7 @@ impl LogFile {
 impl Destination for LogFile {
     fn write(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
         let (mut file, length) = self.with_room(bytes.len() as u64)?;
-        // A full disk takes part of a line.
+        // A full disk may have taken only part of the line.
         file.write_all(bytes).inspect_err(|_| _ = file.set_len(length))
     }
 
@@ -89,14 +89,14 @@ impl Destination for LogFile {
 }
 
 fn append_to(path: &Path) -> io::Result<File> {
-    // Rotation would rename a device or a link, and root must not be led elsewhere by one.
+    // Rotation would rename a device, and a link could make root write to any file.
     if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
         return Err(io::Error::other("it is a link, folder, pipe or device, not a regular file"));
     }
     let mut options = File::options();
     options.read(true).append(true).create(true).mode(0o640).custom_flags(libc::O_NOFOLLOW);
     let mut file = options.open(path)?;
-    // A crash may have torn the last line, which must not take the next one with it.
+    // A crash may have cut the last line short. The next one must start on a line of its own.
     if let Some(end) = file.metadata()?.len().checked_sub(1) {
         let mut last = [b'\n'];
         file.read_at(&mut last, end)?;

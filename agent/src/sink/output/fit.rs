@@ -1,22 +1,28 @@
-//! Keeps every line under the limit that log pipelines were promised.
+//! Keeps every line under the documented limit of 16 KiB.
+
+use std::borrow::Cow;
 
 use serde_json::Value;
 
-use crate::model::{CoverageReport, Entry, Event, LINE_LIMIT};
+use crate::model::{CoverageReport, Entry, Event, LINE_LIMIT, Resolved};
 
 /// What is left of a line beside `schema`, `seq`, `run` and `host`.
 const ROOM: usize = LINE_LIMIT - 1024;
+
+/// An incident's line names this many mounts. They are cut only here, so that filters see them all.
+const MOUNT_LIMIT: usize = 16;
 
 /// The most items of a list and bytes of a text, tried in turn.
 const CUTS: [(usize, usize); 6] = [(64, 4096), (32, 1024), (16, 512), (8, 256), (4, 128), (1, 64)];
 
 /// `entry` as one or more entries that each fit a line, with the length of their JSON.
 pub fn fit(entry: &Entry) -> Vec<(Entry, usize)> {
+    let entry = &*with_few_mounts(entry);
     if let Some(bytes) = fitting(entry) {
         return vec![(entry.clone(), bytes)];
     }
     match &entry.event {
-        // No hook may go unreported, and a report need not be complete.
+        // Split rather than cut, so that every hook is reported.
         Event::AgentCoverage(report) if report.hooks.len() > 1 => {
             let part = |hooks: &[_]| {
                 let report = CoverageReport { hooks: hooks.to_vec(), ..report.clone() };
@@ -26,6 +32,21 @@ pub fn fit(entry: &Entry) -> Vec<(Entry, usize)> {
         }
         _ => shortened(entry).into_iter().collect(),
     }
+}
+
+pub(crate) fn with_few_mounts(entry: &Entry) -> Cow<'_, Entry> {
+    if entry.subject.mounts.len() <= MOUNT_LIMIT {
+        return Cow::Borrowed(entry);
+    }
+    let mut entry = entry.clone();
+    if let Event::IncidentOpened(verdict)
+    | Event::IncidentUpdated(verdict)
+    | Event::IncidentResolved(Resolved { verdict, .. }) = &mut entry.event
+    {
+        verdict.truncated = true;
+        entry.subject.mounts.truncate(MOUNT_LIMIT);
+    }
+    Cow::Owned(entry)
 }
 
 fn fitting(entry: &Entry) -> Option<usize> {

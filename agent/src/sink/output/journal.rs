@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::outlet::{Destination, Numbered};
+use super::writer::{Destination, LineRef};
 use crate::model::Severity;
-use crate::sink::text::plain;
+use crate::sink::text::{plain, plain_json};
 
 pub const SOCKET: &str = "/run/systemd/journal/socket";
 
@@ -23,15 +23,16 @@ pub struct Journal {
 impl Journal {
     pub fn open(path: &Path) -> io::Result<Self> {
         UnixDatagram::unbound()?.connect(path)?;
-        // Left unconnected, it outlives a restart of journald.
+        // An unconnected socket keeps working after journald restarts.
         Ok(Self { socket: UnixDatagram::unbound()?, path: path.to_owned() })
     }
 }
 
 impl Destination for Journal {
-    fn render(&mut self, line: &Numbered) -> io::Result<Vec<u8>> {
+    fn render(&mut self, line: &LineRef) -> io::Result<Vec<u8>> {
         let entry = line.entry;
         let priority = match entry.severity {
+            _ if line.muted_until.is_some() => "6",
             Severity::Critical => "2",
             Severity::Error => "3",
             Severity::Warning => "4",
@@ -49,17 +50,17 @@ impl Destination for Journal {
         };
         let mut json = serde_json::to_value(line)?;
         let mut datagram = Vec::new();
-        field(&mut datagram, "MESSAGE", &plain(&message));
+        field(&mut datagram, "MESSAGE", &message);
         field(&mut datagram, "PRIORITY", priority);
         field(&mut datagram, "SYSLOG_IDENTIFIER", "rdmatrace");
-        field(&mut datagram, "RDMATRACE_JSON", &json.to_string());
+        field(&mut datagram, "RDMATRACE_JSON", &plain_json(&json.to_string()));
         json["message"].take();
         flatten(&mut datagram, "RDMATRACE", &json);
         Ok(datagram)
     }
 
     fn write(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
-        // No error ends this outlet, not even a broken pipe.
+        // No error ends this output, not even a broken pipe.
         self.socket.send_to(bytes, &self.path).map(drop).map_err(io::Error::other)
     }
 }
@@ -83,8 +84,9 @@ fn flatten(datagram: &mut Vec<u8>, name: &str, value: &Value) {
     }
 }
 
-/// Always in the form with a length, where no value can forge another field.
+/// Control characters are escaped, since `journalctl --all` prints a field as it is.
 fn field(datagram: &mut Vec<u8>, name: &str, value: &str) {
+    let value = plain(value);
     let length = (value.len() as u64).to_le_bytes();
     datagram.extend([name.as_bytes(), b"\n", &length, value.as_bytes(), b"\n"].concat());
 }
@@ -98,12 +100,12 @@ mod tests {
     use crate::model::{Line, Origin};
 
     #[test]
-    fn fields_are_flat_and_outside_text_forges_none() {
+    fn fields_are_flat_and_hold_no_control_character() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("socket");
         let journald = UnixDatagram::bind(&path).unwrap();
         let mut journal = Journal::open(&path).unwrap();
-        let fields = json!({"peer": {"addr": "192.0.2.2"}, "mounts": ["/a", "/b\nPRIORITY=0"], "message": "x\ny"});
+        let fields = json!({"peer": {"addr": "192.0.2.2"}, "mounts": ["/a", "/b\nPRIORITY=0", "/\u{1b}[2J\u{9b}\u{7f}\u{202e}"], "message": "x\ny"});
         let entry = entry("incident.opened", fields);
         let mut sent = journal.render(&Line::new(7, &Origin::default(), &entry)).unwrap();
         journal.write(&mut sent).unwrap();
@@ -124,7 +126,11 @@ mod tests {
         assert_eq!(values("PRIORITY"), ["2"]);
         assert_eq!(values("RDMATRACE_SEQ"), ["7"]);
         assert_eq!(values("RDMATRACE_PEER_ADDR"), ["192.0.2.2"]);
-        assert_eq!(values("RDMATRACE_MOUNTS"), ["/a", "/b\nPRIORITY=0"]);
+        assert_eq!(
+            values("RDMATRACE_MOUNTS"),
+            [r"/a", r"/b\nPRIORITY=0", r"/\u{1b}[2J\u{9b}\u{7f}\u{202e}"]
+        );
+        assert!(fields.iter().all(|[_, value]| plain(value) == *value), "{fields:?}");
         assert_eq!(serde_json::from_str::<Line>(values("RDMATRACE_JSON")[0]).unwrap().entry, entry);
     }
 }

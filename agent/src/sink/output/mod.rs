@@ -1,16 +1,16 @@
 //! Where a live stream goes: stdout, a file, the journal and the metrics.
 //!
-//! Each destination has a bounded queue and a thread of its own, so that a slow or dead consumer
-//! costs lines, which are counted, and never time or memory.
+//! Each destination has its own queue and thread. A slow or dead reader loses lines, which are
+//! counted, and never delays the agent.
 
 mod file;
 mod filter;
 mod fit;
 mod journal;
-mod outlet;
-mod queue;
+mod mute;
 mod stdout;
-mod supervisor;
+mod systemd;
+mod writer;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -19,147 +19,157 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
+use self::file::LogFile;
+pub(crate) use self::file::Rotation;
 pub use self::file::size;
-use self::file::{LogFile, Rotation};
 pub use self::filter::Filter;
+pub(crate) use self::filter::{PeerPattern, names_type};
 pub use self::fit::fit;
+pub(crate) use self::fit::with_few_mounts;
 use self::journal::Journal;
-use self::outlet::Outlet;
+pub(crate) use self::mute::Mute;
+use self::mute::Mutes;
 use self::stdout::Stdout;
-use self::supervisor::Supervisor;
-use super::metrics::{self, Metrics};
-use super::text::{Narrator, Style};
-use crate::model::{Entry, Event, Origin};
+use self::systemd::Notifier;
+use self::writer::{Handle, Job};
+use super::channel::Priority;
+use super::metrics::Metrics;
+use super::text::{StreamText, Style};
+pub use crate::compat::sink_output::*;
+use crate::model::{Entry, Event, Moment, Origin, Time};
 
-/// How long a consumer that still reads may delay the exit.
+/// How long a slow reader may delay the exit.
 const LONGEST_FLUSH: Duration = Duration::from_secs(5);
 
-#[derive(clap::Args)]
-pub struct OutputArgs {
-    /// Add routine events
-    #[arg(long, help_heading = "Output")]
+pub(crate) struct Options {
+    pub json: bool,
+    /// Routine events too.
     pub all: bool,
-    /// Append JSON lines to this file instead of printing; SIGHUP reopens it
-    #[arg(long, value_name = "FILE", help_heading = "Output")]
-    output: Option<PathBuf>,
-    /// Rename FILE to FILE.1 before it passes this size; 0 leaves that to logrotate
-    #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = size, help_heading = "Output")]
-    rotate_size: u64,
-    /// How many renamed files to keep
-    #[arg(long, value_name = "N", default_value_t = 4, help_heading = "Output")]
-    #[arg(value_parser = clap::value_parser!(u16).range(1..=1000))]
-    rotate_keep: u16,
-    /// Send to the systemd journal, with structured fields, instead of printing
-    #[arg(long, help_heading = "Output")]
-    journald: bool,
-    /// Print as well, beside --output or --journald
-    #[arg(long, help_heading = "Output")]
-    stdout: bool,
-    /// Serve Prometheus metrics on a port of loopback (9754), or at ADDRESS:PORT
-    #[arg(long, value_name = "[ADDRESS:]PORT", value_parser = metrics::address, help_heading = "Output")]
-    #[arg(num_args = 0..=1, default_missing_value = "9754")]
-    metrics: Option<SocketAddr>,
-    #[command(flatten)]
     pub filter: Filter,
+    pub stdout: bool,
+    pub file: Option<(PathBuf, Rotation)>,
+    pub journald: bool,
+    pub metrics: Option<SocketAddr>,
 }
 
 pub struct Output {
     all: bool,
     filter: Filter,
-    stdout: Option<Outlet>,
-    others: Vec<Outlet>,
-    stdout_left: bool,
+    mutes: Mutes,
+    stdout: Option<Handle>,
+    others: Vec<Handle>,
+    stdout_is_closed: bool,
     metrics: Option<Metrics>,
-    supervisor: Option<Supervisor>,
+    systemd: Option<Notifier>,
 }
 
 impl Output {
-    pub fn open(args: &OutputArgs, json: bool, origin: Origin) -> anyhow::Result<Self> {
-        let metrics = args.metrics.map(Metrics::serve).transpose()?;
+    pub(crate) fn start(options: Options, origin: Origin) -> anyhow::Result<Self> {
+        let Options { json, all, filter, stdout, file, journald, metrics } = options;
+        let metrics = metrics.map(Metrics::serve).transpose()?;
         let mut others = Vec::new();
-        if let Some(path) = &args.output {
-            let rotation = Rotation { size: args.rotate_size, keep: args.rotate_keep };
-            let file = LogFile::open(path, rotation)
-                .with_context(|| format!("cannot write to {}", path.display()))?;
-            others.push(Outlet::start("file", file, origin.clone())?);
+        if let Some((path, rotation)) = file {
+            let file = LogFile::open(&path, rotation)
+                .and_then(|file| Handle::start("file", file, origin.clone()));
+            others.push(file.with_context(|| format!("cannot write to {}", path.display()))?);
         }
-        if args.journald {
+        if journald {
             let journal = Journal::open(journal::SOCKET.as_ref())
+                .and_then(|journal| Handle::start("journald", journal, origin.clone()))
                 .with_context(|| format!("cannot reach journald at {}", journal::SOCKET))?;
-            others.push(Outlet::start("journald", journal, origin.clone())?);
+            others.push(journal);
         }
-        let verbose = args.all || args.filter.names_types();
-        let narrator = (!json).then(|| Narrator::new(Style::for_stdout(), verbose));
-        let stdout = (args.stdout || others.is_empty())
-            .then(|| Outlet::start("stdout", Stdout { narrator }, origin))
-            .transpose()?;
+        let verbose = all || filter.names_types();
+        let text = (!json).then(|| StreamText::new(Style::for_stdout(), verbose));
+        let stdout = stdout.then(|| Handle::start("stdout", Stdout { text }, origin));
+        let stdout = stdout.transpose().context("cannot start a thread")?;
+        let systemd = Notifier::from_environment();
         Ok(Self {
-            all: args.all,
-            filter: args.filter.clone(),
+            all,
+            filter,
+            mutes: Mutes::default(),
             stdout,
             others,
-            stdout_left: false,
+            stdout_is_closed: false,
             metrics,
-            supervisor: Supervisor::from_environment(),
+            systemd,
         })
     }
 
-    /// Never waits for a consumer.
+    /// Counts the entry in the metrics and writes it. Never waits for a reader.
     pub fn send(&mut self, entry: &Entry) {
-        if let Some(metrics) = &self.metrics {
-            metrics.observe(entry);
-        }
+        let muted_until = self.count(entry);
+        self.write(entry, muted_until);
+    }
+
+    /// Updates the metrics and systemd, which see every entry. Returns until when it is muted.
+    pub(crate) fn count(&mut self, entry: &Entry) -> Option<Time> {
+        let muted_until = self.mutes.mark(entry);
+        self.metrics.iter().for_each(|metrics| metrics.count(entry, muted_until.is_some()));
+        self.systemd.iter_mut().for_each(|systemd| systemd.observe(entry));
+        muted_until
+    }
+
+    /// Writes the entry, if it passes the filter.
+    pub(crate) fn write(&self, entry: &Entry, muted_until: Option<Time>) {
         let wanted = entry.event != Event::Tick && (self.all || !entry.is_routine());
         if wanted && self.filter.admits(entry) {
             for (part, bytes) in fit(entry) {
                 let part = Arc::new(part);
-                self.outlets().for_each(|outlet| outlet.send(Arc::clone(&part), bytes));
+                self.outputs()
+                    .for_each(|output| output.send(Arc::clone(&part), bytes, muted_until));
             }
         }
-        if let Some(supervisor) = &mut self.supervisor {
-            supervisor.observe(entry);
-        }
+    }
+
+    pub(crate) fn set_mutes(&mut self, mutes: Vec<Mute>) {
+        self.mutes.list = mutes;
+    }
+
+    /// The lines to send for the open incidents whose mute has begun or ended.
+    pub(crate) fn mute_updates(&self, now: Moment) -> Vec<Entry> {
+        self.mutes.updates(now)
     }
 
     /// Opens the file again, after something else has renamed it.
     pub fn reopen(&self) {
-        self.outlets().for_each(Outlet::reopen);
+        self.others
+            .iter()
+            .for_each(|other| other.queue.send(Job::Reopen, 0, Priority::NeverDropped));
     }
 
     /// Whether the reader of stdout has left.
     pub fn is_closed(&self) -> bool {
-        self.stdout_left || self.stdout.as_ref().is_some_and(Outlet::has_ended)
+        self.stdout_is_closed || self.stdout.iter().any(|stdout| stdout.queue.status().has_ended)
     }
 
-    /// Shows that the main loop still turns. Call it once a second.
+    /// Shows that the main loop is running. Call it once a second.
     pub fn heartbeat(&mut self) {
-        // A quiet stream would not find out by writing.
-        self.stdout_left = self.stdout.is_some() && stdout::reader_has_left();
+        // With nothing to write, no write would fail.
+        self.stdout_is_closed = self.stdout.is_some() && stdout::reader_has_left();
         if let Some(metrics) = &self.metrics {
-            metrics.heartbeat(self.outlets().map(|outlet| (outlet.source(), outlet.lost())));
+            metrics.heartbeat(self.outputs().map(|one| (&*one.source, one.queue.status().dropped)));
         }
-        if let Some(supervisor) = &mut self.supervisor {
-            supervisor.heartbeat();
-        }
+        self.systemd.iter_mut().for_each(Notifier::heartbeat);
     }
 
-    /// Writes what is queued, for as long as the consumers take it and a few seconds at most.
+    /// Writes what is queued, for as long as the readers take it and a few seconds at most.
     pub fn finish(self) {
         let started = Instant::now();
-        self.outlets().for_each(Outlet::close);
-        for outlet in self.outlets() {
-            let unwritten = outlet.drain(started, started + LONGEST_FLUSH);
+        self.outputs().for_each(|output| output.queue.close());
+        for output in self.outputs() {
+            let unwritten = output.drain(started, started + LONGEST_FLUSH);
             // stderr may be the same full pipe.
             if unwritten > 0 && stdout::stderr_has_room() {
-                tracing::warn!("{}: {unwritten} lines were never written", outlet.source());
+                tracing::warn!("{}: {unwritten} lines were never written", output.source);
             }
         }
     }
 
-    fn outlets(&self) -> impl Iterator<Item = &Outlet> {
+    fn outputs(&self) -> impl Iterator<Item = &Handle> {
         self.stdout.iter().chain(&self.others)
     }
 }
 
 #[cfg(test)]
-pub(super) mod samples;
+pub(crate) mod samples;

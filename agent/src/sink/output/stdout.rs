@@ -7,20 +7,20 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::stdio::{stderr, stdout};
 
-use super::outlet::{Destination, Numbered, json};
-use crate::sink::text::Narrator;
+use super::writer::{Destination, LineRef, json};
+use crate::sink::text::StreamText;
 
 const NO_WAIT: Option<&Timespec> = Some(&Timespec { tv_sec: 0, tv_nsec: 0 });
 
 pub struct Stdout {
-    /// Without one, it prints JSON.
-    pub narrator: Option<Narrator>,
+    /// `None` for JSON.
+    pub text: Option<StreamText>,
 }
 
 impl Destination for Stdout {
-    fn render(&mut self, line: &Numbered) -> io::Result<Vec<u8>> {
-        match &mut self.narrator {
-            Some(narrator) => Ok(narrator.tell(None, line.entry).into_bytes()),
+    fn render(&mut self, line: &LineRef) -> io::Result<Vec<u8>> {
+        match &mut self.text {
+            Some(text) => Ok(text.format(None, line.entry, line.muted_until).into_bytes()),
             None => json(line),
         }
     }

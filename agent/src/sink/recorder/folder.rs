@@ -1,4 +1,4 @@
-//! The folder of segments: its lock and its budget. Files that are not segments are left alone.
+//! The folder of segments: its lock, and its limits of size and age. Files that are not segments are left alone.
 
 use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -13,13 +13,13 @@ use crate::model::Time;
 use crate::model::recording::{segment_name, segment_number};
 
 #[derive(Clone, Copy)]
-pub struct Budget {
+pub struct Limits {
     pub bytes: u64,
     pub age: Duration,
 }
 
-/// Segments go whole, so each is a small part of the budget.
-impl Budget {
+/// Segments are deleted whole, so each is a small part of what the folder may hold.
+impl Limits {
     pub fn segment_bytes(self) -> u64 {
         (self.bytes / 16).min(8 << 20)
     }
@@ -31,7 +31,7 @@ impl Budget {
 
 pub struct Folder {
     path: PathBuf,
-    budget: Budget,
+    limits: Limits,
     /// Holds the lock, which needs no room on the disk and ends with the process.
     handle: File,
     /// The finished segments and their sizes, oldest first.
@@ -39,7 +39,7 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn claim(path: &Path, budget: Budget) -> io::Result<Self> {
+    pub fn lock(path: &Path, limits: Limits) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| {
             let is_a_file = error.kind() == ErrorKind::AlreadyExists;
             if is_a_file { io::Error::other("it is not a folder") } else { error }
@@ -50,7 +50,7 @@ impl Folder {
             TryLockError::WouldBlock => io::Error::other("another agent is recording there"),
             TryLockError::Error(error) => error,
         })?;
-        Ok(Self { path: path.to_owned(), budget, handle, finished: VecDeque::new() })
+        Ok(Self { path: path.to_owned(), limits, handle, finished: VecDeque::new() })
     }
 
     /// Whether the path still leads to the folder that was locked.
@@ -74,7 +74,7 @@ impl Folder {
         self.finished.clear();
         for (_, path, found) in segments.into_iter().filter(|(.., found)| found.is_file()) {
             let age = found.modified()?.elapsed().unwrap_or_default();
-            if age > self.budget.age {
+            if age > self.limits.age {
                 remove(&path)?;
             } else {
                 self.finished.push_back((path, found.len()));
@@ -89,7 +89,7 @@ impl Folder {
 
     /// Deletes the oldest segments until the open one may grow to `bytes`.
     pub fn make_room(&mut self, bytes: u64) -> io::Result<()> {
-        let Some(room) = self.budget.bytes.checked_sub(bytes) else {
+        let Some(room) = self.limits.bytes.checked_sub(bytes) else {
             return Err(io::Error::other("one segment is larger than --record-size"));
         };
         let mut used: u64 = self.finished.iter().map(|(_, size)| size).sum();

@@ -1,91 +1,76 @@
 //! The flight recorder: every observation, as the stream's own JSON lines, in gzip segments.
 //!
-//! The agent only queues. A thread of the recorder's own compresses and writes, so a disk that is
-//! full or hung costs observations, which are counted, and never the agent.
+//! The agent only queues. The recorder's thread compresses, writes and syncs, so a full or hung disk
+//! loses observations, which are counted, and never delays the agent.
 
 mod folder;
 pub mod playback;
-mod queue;
 mod writer;
 
-use std::path::PathBuf;
-use std::sync::{Arc, mpsc};
+use std::path::Path;
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use anyhow::Context;
 
-use self::folder::Budget;
-use self::queue::{Item, Queue};
-use self::writer::Writer;
-use crate::model::{Coverage, CoverageReport, Event, Loss, Mono, Observation, Origin};
+pub(crate) use self::folder::Limits;
+use self::writer::{Job, Progress, Writer, lock};
+use super::channel::{Priority, Sender};
+pub use crate::compat::sink_recorder::*;
+use crate::model::{Coverage, CoverageReport, Entry, Event, Loss, Mono, Observation, Origin};
 
 /// The recorder's name in `agent.coverage` and `agent.loss`.
 pub const NAME: &str = "recorder";
 
+/// How many observations may wait for the disk.
+const CAPACITY: usize = 65_536;
 const OPEN_DEADLINE: Duration = Duration::from_secs(10);
 const SYNC_DEADLINE: Duration = Duration::from_secs(1);
 const FINISH_DEADLINE: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Debug, clap::Args)]
-
-pub struct RecordArgs {
-    /// Keep every observation in this folder, for `replay` and `postmortem`
-    #[arg(long, value_name = "DIR")]
-    pub record: Option<PathBuf>,
-    /// Delete the oldest segments to keep the folder under this size
-    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
-    pub record_size: u64,
-    /// Delete segments older than this
-    #[arg(long, value_name = "TIME", default_value = "14d", value_parser = age)]
-    pub record_age: Duration,
-}
-
-fn size(text: &str) -> Result<u64, String> {
-    let bytes = super::output::size(text)?;
-    if bytes < 1 << 20 { Err("1M is the least".into()) } else { Ok(bytes) }
-}
-
-fn age(text: &str) -> Result<Duration, String> {
-    let span = crate::command::duration(text)?;
-    if span.as_secs() < 10 { Err("10s is the least".into()) } else { Ok(span) }
-}
+const HUNG_AFTER: Duration = Duration::from_secs(5);
+const HUNG: &str = "its disk does not answer";
 
 pub struct Recorder {
-    queue: Arc<Queue>,
+    queue: Sender<Job>,
+    progress: Arc<Mutex<Progress>>,
     segment_span: Duration,
-    /// When the segment began; `None` before the first observation.
+    /// `None` before the first observation.
     segment_began: Option<Mono>,
-    /// What `trouble` last said was wrong.
-    reported: Option<String>,
+    /// Observations dropped since the last one that was queued.
+    dropped: u64,
+    reported_fault: Option<String>,
     reported_lost: u64,
 }
 
 impl Recorder {
-    /// Takes the folder, if one was asked for. A full disk is no error here: `trouble` tells of it.
-    pub fn open(args: &RecordArgs, origin: &Origin) -> anyhow::Result<Option<Self>> {
-        let Some(path) = &args.record else { return Ok(None) };
-        let budget = Budget { bytes: args.record_size, age: args.record_age };
-        let queue = Arc::new(Queue::default());
-        let mut writer = Writer::new(path.clone(), budget, origin.clone(), queue.clone());
-        let (opened, outcome) = mpsc::channel();
-        std::thread::Builder::new().name(NAME.into()).spawn(move || {
-            let claim = writer.claim();
-            let claimed = claim.is_ok();
-            if opened.send(claim).is_ok() && claimed {
-                writer.run();
-            }
+    /// Locks the folder. A full disk is no error here: `trouble` reports it.
+    /// `describe` gives each line its severity and message.
+    pub(crate) fn start(
+        path: &Path,
+        limits: Limits,
+        origin: &Origin,
+        describe: fn(Observation) -> Entry,
+    ) -> anyhow::Result<Self> {
+        let progress = Arc::<Mutex<Progress>>::default();
+        let mut writer = Writer::new(path, limits, origin, describe, Arc::clone(&progress));
+        let (report, locked) = mpsc::channel();
+        let queue = Sender::spawn(NAME, CAPACITY, move |queue| match writer.lock_folder() {
+            Ok(()) if report.send(Ok(())).is_ok() => writer.run(queue),
+            failed => _ = report.send(failed),
         })?;
-        outcome
+        locked
             .recv_timeout(OPEN_DEADLINE)
-            .unwrap_or_else(|_| Err(std::io::Error::other("its disk does not answer")))
+            .unwrap_or_else(|_| Err(std::io::Error::other(HUNG)))
             .with_context(|| format!("cannot record in {}", path.display()))?;
-        Ok(Some(Self {
+        Ok(Self {
             queue,
-            segment_span: budget.segment_span(),
+            progress,
+            segment_span: limits.segment_span(),
             segment_began: None,
-            reported: None,
+            dropped: 0,
+            reported_fault: None,
             reported_lost: 0,
-        }))
+        })
     }
 
     /// Queues an observation that the diagnosis is about to consume. `inventory` gives what the
@@ -95,47 +80,69 @@ impl Recorder {
         observation: &Observation,
         inventory: impl FnOnce() -> Vec<Observation>,
     ) {
+        // A gap ends with a new segment, so the recorder drops for itself: the newest observations,
+        // and until there is room for many.
+        let room = if self.dropped > 0 { CAPACITY / 2 } else { CAPACITY };
+        if self.queue.status().size >= room {
+            self.dropped += 1;
+            return;
+        }
         let at = observation.at;
+        let is_asked_for = std::mem::take(&mut lock(&self.progress).wants_segment);
         let is_old =
             self.segment_began.is_none_or(|began| at.mono.since(began) >= self.segment_span);
-        self.queue.offer(observation, is_old, || {
+        if is_asked_for || is_old || self.dropped > 0 {
             let is_first = self.segment_began.replace(at.mono).is_none();
-            Item::Segment(at, if is_first { Vec::new() } else { inventory() })
-        });
+            let inventory = if is_first { Vec::new() } else { inventory() };
+            let dropped = std::mem::take(&mut self.dropped);
+            // A huge inventory must not fill the queue, or each gap would cause the next.
+            let size = inventory.len().min(CAPACITY / 4);
+            self.send(size, Job::BeginSegment { at, inventory, dropped });
+        }
+        self.send(1, Job::Write(Box::new(observation.clone())));
     }
 
-    /// Waits until all that was recorded would survive a power cut, or for a second. While the disk
-    /// is still busy with an earlier call, it does not wait at all.
+    fn send(&self, size: usize, job: Job) {
+        self.queue.send(job, size, Priority::NeverDropped);
+    }
+
+    /// Has the thread sync what was recorded so far, so that it survives a power cut. Does not wait.
+    pub(crate) fn request_sync(&self) {
+        if self.dropped == 0 {
+            self.send(0, Job::Sync);
+        }
+    }
+
+    /// Syncs what was recorded so far, and waits up to a second for that.
     pub fn sync(&mut self) {
-        self.queue.sync(SYNC_DEADLINE);
+        self.request_sync();
+        self.queue.wait(SYNC_DEADLINE, |status| status.items == 0 && status.busy_since.is_none());
     }
 
-    /// What the stream has not yet been told: that recording stopped, that it resumed, or what it lost.
+    /// The next thing to report: that recording stopped, that it resumed, or how much was lost.
     pub fn trouble(&mut self) -> Option<Event> {
-        let (fault, lost) = self.queue.health();
-        if fault != self.reported {
-            self.reported.clone_from(&fault);
+        let Progress { mut fault, lost, .. } = lock(&self.progress).clone();
+        if self.queue.status().busy_since.is_some_and(|since| since.elapsed() >= HUNG_AFTER) {
+            fault = Some(HUNG.to_owned());
+        }
+        if fault != self.reported_fault {
+            self.reported_fault.clone_from(&fault);
             let coverage = if fault.is_some() { Coverage::Failed } else { Coverage::Attached };
             return Some(Event::AgentCoverage(CoverageReport::of(NAME, coverage, fault)));
         }
-        // While the fault lasts every tick is lost, so the total waits for its end.
+        // While the fault lasts every tick is lost, so the total is reported when it ends.
         (fault.is_none() && lost > self.reported_lost).then(|| {
             let lost = lost - std::mem::replace(&mut self.reported_lost, lost);
             Event::AgentLoss(Loss { source: NAME.into(), lost })
         })
     }
 
-    /// Writes what is queued and gives up the folder, unless the disk hangs.
+    /// Writes what is queued and unlocks the folder, unless the disk hangs.
     pub fn finish(self) {
-        if !self.queue.close(FINISH_DEADLINE) {
+        self.queue.close();
+        if !self.queue.wait(FINISH_DEADLINE, |status| status.has_ended).has_ended {
             tracing::warn!("the recording's disk does not answer, so its last lines may be lost");
         }
-    }
-}
-
-impl Drop for Recorder {
-    fn drop(&mut self) {
-        self.queue.close(Duration::ZERO);
     }
 }
 

@@ -2,15 +2,15 @@
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 
-use crate::model::recording::{Ledger, Run};
+use crate::model::recording::{IncidentHistory, Run};
 use crate::model::{Entry, LINE_LIMIT, Line, Origin};
-use crate::sink::output::fit;
-use crate::sink::text::{Narrator, Style, plain};
+use crate::sink::output::{fit, with_few_mounts};
+use crate::sink::text::{StreamText, Style, plain};
 
 pub struct Playback {
     out: BufWriter<StdoutLock<'static>>,
     /// `None` for JSON.
-    narrator: Option<Narrator>,
+    stream_text: Option<StreamText>,
     style: Style,
     seq: u64,
     day: String,
@@ -21,7 +21,7 @@ impl Playback {
         let style = Style::for_stdout();
         Self {
             out: BufWriter::with_capacity(64 * 1024, io::stdout().lock()),
-            narrator: (!json).then(|| Narrator::new(style.clone(), verbose)),
+            stream_text: (!json).then(|| StreamText::new(style.clone(), verbose)),
             style,
             seq: 0,
             day: String::new(),
@@ -29,9 +29,15 @@ impl Playback {
     }
 
     pub fn write(&mut self, origin: &Origin, entry: &Entry, names_host: bool) -> io::Result<()> {
-        let Some(narrator) = &mut self.narrator else { return self.write_json(origin, entry) };
-        let is_remark = entry.event.kind().starts_with("merge.");
-        let text = narrator.tell((names_host && !is_remark).then_some(&origin.host), entry);
+        let Some(stream_text) = &mut self.stream_text else {
+            return self.write_json(origin, entry);
+        };
+        let is_about_all_hosts = entry.event.kind().starts_with("merge.");
+        let text = stream_text.format(
+            (names_host && !is_about_all_hosts).then_some(&origin.host),
+            entry,
+            None,
+        );
         if !text.is_empty() {
             let day = self.style.time(entry.at.time, "%A %F");
             if day != self.day {
@@ -43,6 +49,7 @@ impl Playback {
     }
 
     fn write_json(&mut self, origin: &Origin, entry: &Entry) -> io::Result<()> {
+        let entry = &*with_few_mounts(entry);
         let whole = serde_json::to_vec(&Line::new(self.seq, origin, entry))?;
         if whole.len() < LINE_LIMIT - 1024 {
             return self.write_line(&whole);
@@ -63,15 +70,15 @@ impl Playback {
     }
 
     /// Ends text with what each run covers, so that silence is not taken for health.
-    pub fn finish(mut self, ledger: &Ledger) -> io::Result<()> {
-        if self.narrator.is_some() {
+    pub fn finish(mut self, history: &IncidentHistory) -> io::Result<()> {
+        if self.stream_text.is_some() {
             if !self.day.is_empty() {
                 writeln!(self.out)?;
             }
-            for run in &ledger.runs {
+            for run in &history.runs {
                 writeln!(self.out, "{}", summary(&self.style, run))?;
             }
-            if ledger.runs.is_empty() {
+            if history.runs.is_empty() {
                 writeln!(self.out, "Nothing was recorded in that time.")?;
             }
         }
@@ -88,6 +95,10 @@ fn summary(style: &Style, run: &Run) -> String {
         (all, open) => format!("{all} incidents, {open} still open"),
     };
     let [first, last] = [run.first, run.last].map(|time| style.time(time, "%F %T"));
-    let ending = if run.stopped { "" } else { "; the agent had not stopped by then" };
+    let ending = if run.stopped {
+        ""
+    } else {
+        ". The recording ends there: the agent was still running, was killed or lost power"
+    };
     format!("{}: {first} to {last}: {incidents}{ending}", plain(&run.origin.host))
 }

@@ -1,20 +1,28 @@
 use std::fs;
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::*;
-use crate::model::{Line, LogLine, Moment, Subject, Time};
+use crate::model::{Line, LogLine, Moment, Severity, Subject, Time};
 
 fn open(folder: &Path) -> anyhow::Result<Recorder> {
-    let args = RecordArgs {
-        record: Some(folder.to_owned()),
-        record_size: 1 << 20,
-        record_age: Duration::from_secs(80),
-    };
-    let origin = Origin { run: "r".into(), host: "h".into() };
-    Ok(Recorder::open(&args, &origin)?.unwrap())
+    open_with(folder, describe)
+}
+
+fn open_with(folder: &Path, describe: fn(Observation) -> Entry) -> anyhow::Result<Recorder> {
+    let limits = Limits { bytes: 1 << 20, age: Duration::from_secs(80) };
+    Recorder::start(folder, limits, &Origin { run: "r".into(), host: "h".into() }, describe)
+}
+
+fn describe(Observation { at, subject, event }: Observation) -> Entry {
+    Entry { at, subject, event, severity: Severity::Info, message: String::new(), incident: None }
+}
+
+fn wait_until_written(recorder: &Recorder) {
+    recorder.request_sync();
+    recorder.queue.wait(Duration::MAX, |status| status.items == 0 && status.busy_since.is_none());
 }
 
 fn at(second: u64, event: Event) -> Observation {
@@ -47,10 +55,11 @@ fn later_segments_begin_with_the_inventory_and_only_the_owner_reads_them() {
     assert_eq!(recorder.trouble(), None);
     recorder.finish();
     let files = files(&folder);
-    let told = |file| lines(file).iter().map(|l| (l.seq, l.entry.event.kind())).collect::<Vec<_>>();
-    assert_eq!(told(&files[0]), [(0, "recording.segment"), (1, "agent.tick"), (2, "agent.tick")]);
+    let kinds =
+        |file| lines(file).iter().map(|l| (l.seq, l.entry.event.kind())).collect::<Vec<_>>();
+    assert_eq!(kinds(&files[0]), [(0, "recording.segment"), (1, "agent.tick"), (2, "agent.tick")]);
     assert_eq!(
-        told(&files[1]),
+        kinds(&files[1]),
         [(3, "recording.segment"), (4, "device.census"), (5, "agent.tick")]
     );
     let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
@@ -68,7 +77,7 @@ fn two_agents_cannot_write_one_folder() {
 }
 
 #[test]
-fn the_budgets_delete_the_oldest_segments_and_nothing_else() {
+fn the_limits_delete_the_oldest_segments_and_nothing_else() {
     let folder = tempfile::tempdir().unwrap();
     let names = ["00000001-20200101T000000Z.jsonl.gz", "2020-notes.jsonl.gz"];
     let [stale, foreign] = names.map(|name| folder.path().join(name));
@@ -80,7 +89,7 @@ fn the_budgets_delete_the_oldest_segments_and_nothing_else() {
     for _ in 0..200 {
         let text = (0..10_000).map(|_| random.alphanumeric()).collect();
         recorder.record(&at(0, Event::KernelLog(LogLine { text, suggests: None })), Vec::new);
-        recorder.sync();
+        wait_until_written(&recorder);
     }
     recorder.record(&at(1, Event::Tick), Vec::new);
     recorder.finish();
@@ -98,7 +107,7 @@ fn a_deleted_folder_is_reported_made_again_and_its_loss_counted() {
     let mut recorder = open(&folder).unwrap();
     let mut tick = |second| {
         recorder.record(&at(second, Event::Tick), Vec::new);
-        recorder.queue.sync(Duration::from_secs(600));
+        wait_until_written(&recorder);
         std::iter::from_fn(|| recorder.trouble()).collect::<Vec<_>>()
     };
     assert_eq!(tick(0), []);
@@ -113,18 +122,26 @@ fn a_deleted_folder_is_reported_made_again_and_its_loss_counted() {
 }
 
 #[test]
-fn a_writer_that_takes_nothing_costs_a_counted_loss_and_a_new_segment() {
-    let (queue, tick) = (Queue::default(), at(0, Event::Tick));
-    let offer = || queue.offer(&tick, false, || Item::Segment(tick.at, Vec::new()));
-    (0..10_000).for_each(|_| offer());
-    let kept = queue.take().items.len() as u64;
-    offer();
-    assert!(matches!(queue.take().items[..],
-        [Item::Dropped(lost), Item::Segment(..), Item::Seen(_)] if lost + kept == 10_000));
-}
-
-#[test]
-fn sizes_are_read_with_any_usual_unit() {
-    assert_eq!(["2M", "1.5 GiB", "4194304"].map(size), [Ok(2 << 20), Ok(3 << 29), Ok(4 << 20)]);
-    assert!(["", "M", "-5G", "10k", "3 lots", "NaN"].map(size).iter().all(Result::is_err));
+fn a_hung_writer_never_delays_the_agent_and_its_loss_is_counted() {
+    static DISK: Mutex<()> = Mutex::new(());
+    let hang = DISK.lock().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let mut recorder = open_with(folder.path(), |observation| {
+        drop(DISK.lock());
+        describe(observation)
+    })
+    .unwrap();
+    // These calls return although the thread cannot finish even one line.
+    for _ in 0..CAPACITY + 10 {
+        recorder.record(&at(0, Event::Tick), Vec::new);
+        recorder.request_sync();
+    }
+    drop(hang);
+    wait_until_written(&recorder);
+    recorder.record(&at(1, Event::Tick), || vec![at(1, Event::DeviceCensus)]);
+    wait_until_written(&recorder);
+    assert_eq!(recorder.trouble(), Some(Event::AgentLoss(Loss { source: NAME.into(), lost: 10 })));
+    let last = lines(&files(folder.path()).pop().unwrap());
+    assert!(matches!(&last[0].entry.event, Event::RecordingSegment(segment) if segment.lost == 10));
+    assert_eq!(last[1].entry.event, Event::DeviceCensus);
 }

@@ -4,24 +4,52 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::RecvTimeoutError;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::folder::{Budget, Folder};
-use super::queue::{Item, Progress, Queue};
-use crate::diagnose::describe;
+use super::folder::{Folder, Limits};
 use crate::model::recording::{FORMAT, Segment};
-use crate::model::{Event, Line, Moment, Observation, Origin, Subject};
+use crate::model::{Entry, Event, Line, Moment, Observation, Origin, Subject};
+use crate::sink::channel::Receiver;
 
-/// A member ends at this much text, which is all that one damaged spot can cost.
+/// A member ends at this much text, which is the most that one damaged byte can lose.
 const MEMBER_BYTES: usize = 256 * 1024;
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
-struct Open {
+/// Lines wait this long for others, with which they compress better.
+const WRITE_DELAY: Duration = Duration::from_millis(200);
+
+pub enum Job {
+    /// `dropped` observations found the queue full just before it.
+    BeginSegment {
+        at: Moment,
+        inventory: Vec<Observation>,
+        dropped: u64,
+    },
+    Write(Box<Observation>),
+    Sync,
+}
+
+/// What the thread tells the agent.
+#[derive(Clone, Default)]
+pub struct Progress {
+    pub fault: Option<String>,
+    /// Observations lost since the start.
+    pub lost: u64,
+    /// The segment is full or has failed. Only the agent has the inventory that begins the next.
+    pub wants_segment: bool,
+}
+
+pub fn lock(progress: &Mutex<Progress>) -> MutexGuard<'_, Progress> {
+    progress.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct OpenSegment {
     file: File,
     path: PathBuf,
     bytes: u64,
@@ -31,73 +59,89 @@ struct Open {
 
 pub struct Writer {
     path: PathBuf,
-    budget: Budget,
+    limits: Limits,
     origin: Origin,
-    queue: Arc<Queue>,
+    describe: fn(Observation) -> Entry,
+    progress: Arc<Mutex<Progress>>,
     folder: Option<Folder>,
-    segment: Option<Open>,
+    segment: Option<OpenSegment>,
     /// Lines that wait for the next member, and how many of them are observations.
     text: Vec<u8>,
     waiting: u64,
     seq: u64,
+    /// Observations lost since the last segment began.
     lost: u64,
-    /// The part of `lost` that a segment's first line has told of.
-    noted_lost: u64,
-    fault: Option<String>,
     retry_at: Option<Instant>,
 }
 
 impl Writer {
-    pub fn new(path: PathBuf, budget: Budget, origin: Origin, queue: Arc<Queue>) -> Self {
+    pub fn new(
+        path: &Path,
+        limits: Limits,
+        origin: &Origin,
+        describe: fn(Observation) -> Entry,
+        progress: Arc<Mutex<Progress>>,
+    ) -> Self {
         Self {
-            path,
-            budget,
-            origin,
-            queue,
+            path: path.to_owned(),
+            limits,
+            origin: origin.clone(),
+            describe,
+            progress,
             folder: None,
             segment: None,
             text: Vec::new(),
             waiting: 0,
             seq: 0,
             lost: 0,
-            noted_lost: 0,
-            fault: None,
             retry_at: None,
         }
     }
 
-    /// Takes the folder. With no room to create it, each new segment tries again.
-    pub fn claim(&mut self) -> io::Result<()> {
-        match self.folder() {
-            Err(error)
-                if !matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) =>
-            {
-                Err(error)
-            }
-            _ => Ok(()),
-        }
+    /// If the disk has no room to create the folder, each new segment tries again.
+    pub fn lock_folder(&mut self) -> io::Result<()> {
+        self.folder().map(drop).or_else(|error| match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Ok(()),
+            _ => Err(error),
+        })
     }
 
-    pub fn run(mut self) {
+    pub fn run(mut self, queue: &Receiver<Job>) {
+        let (mut write_at, mut must_sync) = (None::<Instant>, false);
         loop {
-            let batch = self.queue.take();
-            for item in batch.items {
-                self.attempt(|writer| writer.take(item));
+            let limit = write_at.map(|at| at.saturating_duration_since(Instant::now()));
+            match queue.receive(limit.unwrap_or(Duration::MAX)) {
+                Ok(Job::BeginSegment { at, inventory, dropped }) => {
+                    self.lost += dropped;
+                    self.attempt(|writer| writer.flush(true));
+                    self.attempt(|writer| writer.begin(at, inventory));
+                }
+                Ok(Job::Write(observation)) if self.segment.is_some() => {
+                    self.waiting += 1;
+                    self.attempt(|writer| writer.add(*observation));
+                }
+                Ok(Job::Write(_)) => self.lost += 1,
+                Ok(Job::Sync) => must_sync = true,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
             }
-            self.attempt(|writer| writer.flush(batch.sync));
-            let wants_segment = self.wants_segment();
-            self.queue.done(Progress { fault: self.fault.clone(), lost: self.lost, wants_segment });
-            if batch.last {
-                self.folder = None;
-                return self.queue.end();
+            let is_due = Instant::now() >= *write_at.get_or_insert(Instant::now() + WRITE_DELAY);
+            // A storm of incidents shares one sync.
+            if is_due || (must_sync && queue.status().items == 0) {
+                self.attempt(|writer| writer.flush(must_sync));
+                (write_at, must_sync) = (None, false);
+            }
+            if self.wants_segment() {
+                lock(&self.progress).wants_segment = true;
             }
         }
+        self.attempt(|writer| writer.flush(true));
     }
 
     fn folder(&mut self) -> io::Result<&mut Folder> {
         let folder = match self.folder.take().filter(Folder::is_in_place) {
             Some(folder) => folder,
-            None => Folder::claim(&self.path, self.budget)?,
+            None => Folder::lock(&self.path, self.limits)?,
         };
         Ok(self.folder.insert(folder))
     }
@@ -105,13 +149,14 @@ impl Writer {
     /// After an error the segment is given up, ending with its last whole member.
     fn attempt(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) {
         let Err(error) = work(self) else { return };
-        self.fault = Some(format!("cannot write in {}: {error}", self.path.display()));
+        lock(&self.progress).fault =
+            Some(format!("cannot write in {}: {error}", self.path.display()));
         self.retry_at = Some(Instant::now() + RETRY_AFTER);
         self.lost += std::mem::take(&mut self.waiting);
         self.text.clear();
         let _ = match self.segment.take() {
-            Some(Open { path, bytes: 0, .. }) => fs::remove_file(path),
-            Some(Open { file, bytes, .. }) => file.set_len(bytes),
+            Some(OpenSegment { path, bytes: 0, .. }) => fs::remove_file(path),
+            Some(OpenSegment { file, bytes, .. }) => file.set_len(bytes),
             None => Ok(()),
         };
     }
@@ -123,43 +168,29 @@ impl Writer {
         }
     }
 
-    fn take(&mut self, item: Item) -> io::Result<()> {
-        match item {
-            Item::Segment(at, inventory) => {
-                self.attempt(|writer| writer.flush(true));
-                return self.begin(at, inventory);
-            }
-            Item::Seen(observation) if self.segment.is_some() => {
-                self.waiting += 1;
-                return self.add(*observation);
-            }
-            Item::Seen(_) => self.lost += 1,
-            Item::Dropped(count) => self.lost += count,
-        }
-        Ok(())
-    }
-
     fn begin(&mut self, at: Moment, inventory: Vec<Observation>) -> io::Result<()> {
         self.segment = None;
         let (file, path) = self.folder()?.create(at.time)?;
-        self.segment = Some(Open { file, path, bytes: 0, full_at: None });
+        self.segment = Some(OpenSegment { file, path, bytes: 0, full_at: None });
         let event = Event::RecordingSegment(Segment {
             format: FORMAT,
             inventory_lines: inventory.len() as u64,
-            lost: self.lost - self.noted_lost,
+            lost: self.lost,
         });
         self.add(Observation { at, subject: Subject::default(), event })?;
         inventory.into_iter().try_for_each(|observation| self.add(observation))?;
         self.flush(false)?;
         if let Some(open) = &mut self.segment {
-            open.full_at = Some(open.bytes + self.budget.segment_bytes());
+            open.full_at = Some(open.bytes + self.limits.segment_bytes());
         }
-        (self.noted_lost, self.fault) = (self.lost, None);
+        let mut progress = lock(&self.progress);
+        progress.lost += std::mem::take(&mut self.lost);
+        progress.fault = None;
         Ok(())
     }
 
     fn add(&mut self, observation: Observation) -> io::Result<()> {
-        let entry = describe(observation);
+        let entry = (self.describe)(observation);
         serde_json::to_writer(&mut self.text, &Line::new(self.seq, &self.origin, &entry))?;
         self.text.push(b'\n');
         self.seq += 1;

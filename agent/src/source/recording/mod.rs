@@ -1,5 +1,6 @@
 //! Recordings, saved streams and bundles, as lines: a track for each run of an agent.
 
+mod ahead;
 pub mod bundle;
 mod content;
 mod gzip;
@@ -15,6 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, bail, ensure};
 
+pub(crate) use self::ahead::read_ahead;
 use self::bundle::Member;
 use self::content::{Content, Spool};
 use self::memory::MemoryLimit;

@@ -10,19 +10,19 @@ use std::time::{Duration, Instant};
 use crate::model::{Cause, Entry, Event};
 
 /// The socket never waits: on a host with a hung mount, systemd itself may be stuck.
-pub struct Supervisor {
+pub struct Notifier {
     socket: UnixDatagram,
     address: SocketAddr,
-    /// How often the watchdog is fed, if there is one.
+    /// How often the watchdog is pinged, if there is one.
     interval: Option<Duration>,
-    fed: Instant,
+    last_ping: Instant,
     ready: bool,
     open: BTreeMap<String, Cause>,
-    /// systemd has yet to hear of a change.
-    behind: bool,
+    /// The status that systemd has is out of date.
+    is_stale: bool,
 }
 
-impl Supervisor {
+impl Notifier {
     pub fn from_environment() -> Option<Self> {
         let name = env::var_os("NOTIFY_SOCKET")?;
         let address = match name.as_bytes().strip_prefix(b"@") {
@@ -31,15 +31,15 @@ impl Supervisor {
         };
         let socket = UnixDatagram::unbound().ok()?;
         socket.set_nonblocking(true).ok()?;
-        let patience = env::var("WATCHDOG_USEC").ok().and_then(|micros| micros.parse().ok());
+        let timeout = env::var("WATCHDOG_USEC").ok().and_then(|micros| micros.parse().ok());
         Some(Self {
             socket,
             address: address.ok()?,
-            interval: patience.map(|micros| Duration::from_micros(micros) / 4),
-            fed: Instant::now(),
+            interval: timeout.map(|micros| Duration::from_micros(micros) / 4),
+            last_ping: Instant::now(),
             ready: false,
             open: BTreeMap::new(),
-            behind: false,
+            is_stale: false,
         })
     }
 
@@ -51,21 +51,23 @@ impl Supervisor {
             }
             (Event::AgentStop(_), _) => _ = self.notify("STOPPING=1"),
             (Event::IncidentOpened(verdict) | Event::IncidentUpdated(verdict), Some(id)) => {
-                self.behind |= self.open.insert(id.clone(), verdict.cause) != Some(verdict.cause);
+                self.is_stale |= self.open.insert(id.clone(), verdict.cause) != Some(verdict.cause);
             }
-            (Event::IncidentResolved(_), Some(id)) => self.behind |= self.open.remove(id).is_some(),
+            (Event::IncidentResolved(_), Some(id)) => {
+                self.is_stale |= self.open.remove(id).is_some()
+            }
             _ => {}
         }
     }
 
     pub fn heartbeat(&mut self) {
-        if self.ready && self.behind {
+        if self.ready && self.is_stale {
             self.report();
         }
-        if self.interval.is_some_and(|interval| self.fed.elapsed() >= interval)
+        if self.interval.is_some_and(|interval| self.last_ping.elapsed() >= interval)
             && self.notify("WATCHDOG=1")
         {
-            self.fed = Instant::now();
+            self.last_ping = Instant::now();
         }
     }
 
@@ -77,7 +79,7 @@ impl Supervisor {
             0 => "No incident is open".to_owned(),
             open => format!("{open} open: {}", causes.join(", ")),
         };
-        self.behind = !self.notify(&format!("READY=1\nSTATUS={status}"));
+        self.is_stale = !self.notify(&format!("READY=1\nSTATUS={status}"));
     }
 
     fn notify(&self, message: &str) -> bool {

@@ -1,4 +1,4 @@
-//! What the stream adds up to.
+//! The values of the metrics, computed from the stream.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
@@ -33,10 +33,12 @@ impl<const N: usize> Counts<N> {
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Values {
     start: Option<AgentStart>,
-    beat: Option<Instant>,
+    heartbeat: Option<Instant>,
     open: BTreeMap<String, (Cause, Severity)>,
+    /// The open incidents that are muted.
+    muted: BTreeMap<String, Subject>,
     /// Every pair that was ever open, so that its series returns to zero.
     seen: BTreeSet<(Cause, Severity)>,
     incidents: BTreeMap<Cause, u64>,
@@ -49,7 +51,7 @@ pub struct Tally {
     hooks: BTreeMap<String, Coverage>,
 }
 
-impl Tally {
+impl Values {
     pub fn observe(&mut self, entry: &Entry) {
         let Subject { peer, mounts, .. } = &entry.subject;
         let device = entry.subject.device_name().unwrap_or_default();
@@ -76,8 +78,9 @@ impl Tally {
                     .add([device, &completion.status.to_string()], completion.count.unwrap_or(1));
             }
             Event::NfsQueue(queue) => {
-                let patience = self.start.as_ref().map_or(u64::MAX, |start| start.stall_after_ms);
-                if queue.waiting > 0 && queue.oldest_ms >= patience {
+                let stall_after =
+                    self.start.as_ref().map_or(u64::MAX, |start| start.stall_after_ms);
+                if queue.waiting > 0 && queue.oldest_ms >= stall_after {
                     self.hung.insert(*peer, mounts.clone());
                 } else {
                     self.hung.remove(peer);
@@ -102,15 +105,26 @@ impl Tally {
         }
     }
 
+    pub fn mark(&mut self, entry: &Entry, is_muted: bool) {
+        match (&entry.incident, entry.event.verdict()) {
+            (Some(id), Some(_)) if is_muted && self.open.contains_key(id) => {
+                self.muted.insert(id.clone(), entry.subject.clone());
+            }
+            (Some(id), Some(_)) => _ = self.muted.remove(id),
+            _ => {}
+        }
+    }
+
     pub fn heartbeat<'a>(&mut self, lost: impl Iterator<Item = (&'a str, u64)>) {
-        self.beat = Some(Instant::now());
+        self.heartbeat = Some(Instant::now());
         lost.for_each(|(source, total)| *self.lost.at([source]) = total);
     }
 
     pub fn page(&self) -> String {
         let mut page = Page::default();
         self.faults(&mut page);
-        self.victims(&mut page);
+        self.ports_and_mounts(&mut page);
+        self.mutes(&mut page);
         self.agent(&mut page);
         page.0
     }
@@ -146,7 +160,7 @@ impl Tally {
         );
     }
 
-    fn victims(&self, page: &mut Page) {
+    fn ports_and_mounts(&self, page: &mut Page) {
         let states = || {
             self.ports.iter().flat_map(|(device, ports)| {
                 ports
@@ -174,6 +188,35 @@ impl Tally {
         );
     }
 
+    fn mutes(&self, page: &mut Page) {
+        let muted = |pair| self.muted.keys().filter(|id| self.open.get(*id) == Some(pair)).count();
+        page.metric(
+            "incidents_muted",
+            "How many of the open incidents are muted.",
+            ["cause", "severity"],
+            (self.seen.iter())
+                .map(|pair| ([pair.0.to_string(), pair.1.to_string()], muted(pair) as u64)),
+        );
+        let mounts: BTreeSet<_> = self.muted.values().flat_map(|subject| &subject.mounts).collect();
+        page.metric(
+            "mount_muted",
+            "1 for each mount of a muted incident.",
+            ["mount"],
+            mounts.iter().take(SERIES_LIMIT).map(|mount| ([mount], 1)),
+        );
+        let ports = self.muted.iter().filter_map(|(id, subject)| {
+            let (device, (cause, _)) = (subject.device.as_ref()?, self.open.get(id)?);
+            matches!(cause, Cause::PortDown | Cause::LinkFlapping | Cause::NoSubnetManager)
+                .then_some([device.name.to_string(), device.port?.to_string()])
+        });
+        page.metric(
+            "port_muted",
+            "1 for each port that is not active and whose incident is muted.",
+            ["device", "port"],
+            ports.collect::<BTreeSet<_>>().into_iter().map(|labels| (labels, 1)),
+        );
+    }
+
     fn agent(&self, page: &mut Page) {
         use Coverage::{Absent, Attached, Failed, Released, Waiting};
         let hooks = |wanted| self.hooks.iter().filter(move |(_, coverage)| **coverage == wanted);
@@ -198,8 +241,8 @@ impl Tally {
         );
         page.single(
             "heartbeat_age_seconds",
-            "Time since the main loop last turned. If it grows, the other metrics are stale.",
-            self.beat.map_or(0, |beat| beat.elapsed().as_secs()),
+            "Time since the main loop last ran. If it grows, the other metrics are stale.",
+            self.heartbeat.map_or(0, |heartbeat| heartbeat.elapsed().as_secs()),
         );
         page.metric(
             "build_info",
@@ -218,9 +261,9 @@ mod tests {
     use crate::sink::output::samples::{entry, error};
 
     /// The series of `metric` that are not zero, after one more entry.
-    fn after(tally: &mut Tally, kind: &str, fields: Value, metric: &str) -> Vec<String> {
-        tally.observe(&entry(kind, fields));
-        let page = tally.page();
+    fn after(values: &mut Values, kind: &str, fields: Value, metric: &str) -> Vec<String> {
+        values.observe(&entry(kind, fields));
+        let page = values.page();
         let series =
             page.lines().filter_map(|line| line.strip_prefix("rdmatrace_")?.strip_prefix(metric));
         series.filter(|line| !line.ends_with(" 0")).map(str::to_owned).collect()
@@ -228,48 +271,66 @@ mod tests {
 
     #[test]
     fn an_open_incident_counts_under_its_latest_cause() {
-        let tally = &mut Tally::default();
-        let open = after(tally, "incident.opened", json!({}), "incidents_open");
+        let values = &mut Values::default();
+        let open = after(values, "incident.opened", json!({}), "incidents_open");
         assert_eq!(open, [r#"{cause="peer-unreachable",severity="critical"} 1"#]);
         let open =
-            after(tally, "incident.updated", json!({"cause": "port-down"}), "incidents_open");
+            after(values, "incident.updated", json!({"cause": "port-down"}), "incidents_open");
         assert_eq!(open, [r#"{cause="port-down",severity="critical"} 1"#]);
-        assert_eq!(after(tally, "incident.resolved", json!({}), "incidents_open"), [""; 0]);
+        assert_eq!(after(values, "incident.resolved", json!({}), "incidents_open"), [""; 0]);
+    }
+
+    #[test]
+    fn a_muted_incident_is_counted_as_open_and_as_muted() {
+        let values = &mut Values::default();
+        let fields =
+            json!({"cause": "port-down", "mounts": ["/a"], "device": {"name": "d", "port": 1}});
+        let mut muted = |kind, is_muted| {
+            let entry = entry(kind, fields.clone());
+            values.observe(&entry);
+            values.mark(&entry, is_muted);
+            let page = values.page();
+            let set = page.lines().filter(|line| line.contains("_muted{") && line.ends_with(" 1"));
+            (set.count(), page.contains(r#"_open{cause="port-down",severity="critical"} 1"#))
+        };
+        assert_eq!(muted("incident.opened", true), (3, true));
+        assert_eq!(muted("incident.updated", false), (0, true));
+        assert_eq!(muted("incident.resolved", true), (0, false));
     }
 
     #[test]
     fn a_mount_is_hung_from_the_stall_until_it_answers_or_goes() {
-        let tally = &mut Tally::default();
-        tally.observe(&entry(
+        let values = &mut Values::default();
+        values.observe(&entry(
             "agent.start",
             json!({"version": "1", "kernel": "6", "stall_after_ms": 5000}),
         ));
         let mounts = ["/a\"} 1\nb\\"];
         let queue = |waiting, ms| json!({"waiting": waiting, "oldest_ms": ms, "connects": 1, "mounts": mounts});
-        assert_eq!(after(tally, "nfs.queue", queue(1, 4000), "hung_mounts"), [""; 0]);
+        assert_eq!(after(values, "nfs.queue", queue(1, 4000), "hung_mounts"), [""; 0]);
         assert_eq!(
-            after(tally, "nfs.queue", queue(1, 5000), "mount_hung"),
+            after(values, "nfs.queue", queue(1, 5000), "mount_hung"),
             [r#"{mount="/a\"} 1\\nb\\"} 1"#]
         );
-        assert_eq!(after(tally, "nfs.queue", queue(0, 0), "hung_mounts"), [""; 0]);
-        assert_eq!(after(tally, "nfs.queue", queue(1, 9000), "hung_mounts"), [" 1"]);
+        assert_eq!(after(values, "nfs.queue", queue(0, 0), "hung_mounts"), [""; 0]);
+        assert_eq!(after(values, "nfs.queue", queue(1, 9000), "hung_mounts"), [" 1"]);
         assert_eq!(
-            after(tally, "mount.removed", json!({"mounts": mounts}), "hung_mounts"),
+            after(values, "mount.removed", json!({"mounts": mounts}), "hung_mounts"),
             [""; 0]
         );
     }
 
     #[test]
     fn a_clean_teardown_is_no_error_and_series_are_bounded() {
-        let tally = &mut Tally::default();
-        tally.observe(&error());
+        let values = &mut Values::default();
+        values.observe(&error());
         let drained = json!({"status": {"code": 5}, "count": 9, "draining": true});
-        let errors = after(tally, "completion.error", drained, "completion_errors_total");
+        let errors = after(values, "completion.error", drained, "completion_errors_total");
         assert_eq!(errors, [r#"{device="mlx5_0",status="RETRY_EXC_ERR"} 1"#]);
         for code in 0..2000 {
-            tally.observe(&entry("completion.error", json!({"status": {"code": code}})));
+            values.observe(&entry("completion.error", json!({"status": {"code": code}})));
         }
-        assert_eq!(tally.completions.0.len(), SERIES_LIMIT + 1);
-        assert_eq!(tally.completions.0.values().sum::<u64>(), 2001);
+        assert_eq!(values.completions.0.len(), SERIES_LIMIT + 1);
+        assert_eq!(values.completions.0.values().sum::<u64>(), 2001);
     }
 }

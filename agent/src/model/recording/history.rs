@@ -1,4 +1,4 @@
-//! What a stream comes to: the runs that it covers, and each incident as it was last told.
+//! A summary of a stream: the runs that it covers, and the latest state of each incident.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,14 +12,14 @@ pub struct Run {
     pub origin: Arc<Origin>,
     pub first: Time,
     pub last: Time,
-    /// Its agent said goodbye. Otherwise it still runs, was killed or lost power.
+    /// It ends with `agent.stop`. Otherwise the agent still runs, was killed or lost power.
     pub stopped: bool,
     pub incidents: u64,
     pub still_open: u64,
 }
 
 pub struct Incident {
-    /// Its place in [`Ledger::runs`].
+    /// Its index in [`IncidentHistory::runs`].
     run: usize,
     pub opened: Time,
     /// When and how it ended, and in what words.
@@ -28,27 +28,27 @@ pub struct Incident {
 }
 
 impl Incident {
-    /// Whether another incident tells of it.
+    /// Whether it became part of another incident.
     pub fn is_merged(&self) -> bool {
         matches!(self.resolved, Some((_, Resolution::Merged, _)))
     }
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct IncidentHistory {
     pub runs: Vec<Run>,
     /// In the order they opened.
     pub incidents: Vec<Incident>,
-    places: HashMap<Arc<Origin>, usize>,
+    run_index: HashMap<Arc<Origin>, usize>,
     latest_run: usize,
     open: HashMap<(usize, String), usize>,
 }
 
-impl Ledger {
+impl IncidentHistory {
     pub fn note(&mut self, origin: &Arc<Origin>, entry: &Entry) {
         let time = entry.at.time;
         if self.runs.get(self.latest_run).is_none_or(|run| run.origin != *origin) {
-            self.latest_run = *self.places.entry(origin.clone()).or_insert_with(|| {
+            self.latest_run = *self.run_index.entry(origin.clone()).or_insert_with(|| {
                 let (origin, stopped) = (origin.clone(), false);
                 let run =
                     Run { origin, first: time, last: time, stopped, incidents: 0, still_open: 0 };
@@ -82,8 +82,8 @@ impl Ledger {
             verdict: verdict.clone(),
             subject: entry.subject.clone(),
         };
-        let place = match self.open.remove(&key) {
-            Some(place) => place,
+        let index = match self.open.remove(&key) {
+            Some(index) => index,
             None if self.incidents.len() == INCIDENT_LIMIT => return,
             None => {
                 let (opened, finding) = (entry.at.time, finding.clone());
@@ -91,13 +91,13 @@ impl Ledger {
                 self.incidents.len() - 1
             }
         };
-        let incident = &mut self.incidents[place];
+        let incident = &mut self.incidents[index];
         if let Event::IncidentResolved(end) = &entry.event {
             incident.finding.verdict = finding.verdict;
             incident.resolved = Some((entry.at.time, end.resolution, finding.message));
         } else {
             incident.finding = finding;
-            self.open.insert(key, place);
+            self.open.insert(key, index);
         }
     }
 
