@@ -24,6 +24,67 @@ pub mod diagnose {
     }
 }
 
+pub mod doctor {
+    use crate::diagnose::usage::{UserFilter, account};
+    use crate::model::{Evidence, Finding, Listing};
+
+    #[deprecated = "renamed to Report"]
+    pub type Examination = crate::diagnose::doctor::Report;
+
+    /// Changes a finding's evidence and next steps.
+    pub trait Advice {
+        fn citing(self, kind: &str, seen: impl Into<String>) -> Self;
+        fn advising<S: Into<String>>(self, steps: impl IntoIterator<Item = S>) -> Self;
+    }
+
+    impl Advice for Finding {
+        fn citing(mut self, kind: &str, seen: impl Into<String>) -> Self {
+            self.verdict.evidence.push(Evidence::new(None, kind, seen));
+            self
+        }
+
+        fn advising<S: Into<String>>(mut self, steps: impl IntoIterator<Item = S>) -> Self {
+            self.verdict.next_steps = steps.into_iter().map(Into::into).collect();
+            self
+        }
+    }
+
+    #[deprecated = "`examine` and `usage::account` include these findings"]
+    pub fn stuck_devices(listing: &Listing) -> impl Iterator<Item = Finding> {
+        let only = Listing { coverage: listing.coverage.clone(), ..Listing::default() };
+        account(&only, &[], &Default::default(), &UserFilter::default()).findings.into_iter()
+    }
+}
+
+pub mod usage {
+    use crate::diagnose::usage::{UserFilter, account};
+    use crate::model::setup::RdmaConfig;
+    use crate::model::{Finding, Listing};
+
+    #[deprecated = "renamed to UserFilter"]
+    pub type Focus = UserFilter;
+
+    #[deprecated = "`account` includes these findings"]
+    pub fn fallbacks<'a>(
+        listing: &'a Listing,
+        config: &'a RdmaConfig,
+    ) -> impl Iterator<Item = Finding> + 'a {
+        let only = Listing { mounts: listing.mounts.clone(), ..Listing::default() };
+        account(&only, &[], config, &UserFilter::default()).findings.into_iter()
+    }
+}
+
+pub mod setup {
+    #[deprecated = "renamed to CheckStatus"]
+    pub type Outcome = crate::model::setup::CheckStatus;
+    #[deprecated = "renamed to RdmaConfig"]
+    pub type Wishes = crate::model::setup::RdmaConfig;
+}
+
+pub mod source_setup {
+    pub use crate::source::setup::rdma_config as wishes;
+}
+
 pub mod model {
     #[deprecated = "renamed to Hypothesis"]
     pub type Reading = crate::model::Hypothesis;

@@ -206,7 +206,7 @@ fn users_of_both_transports_and_a_hung_mount() {
     writer.wait_for_text("copied");
     server.freeze_nfsd();
     client.until("grep -q '^State:.D' /proc/$(pgrep -x dd)/status");
-    doctor(&client, "", 0, &[]);
+    mentions(&doctor(&client, "", 1, &["server-not-responding"]), "/mnt/data is hung");
     status(&client, "", mounts);
     status(&client, "--comm dd", json!({"notes": []}));
     let explained = client.run("dmesg | rdmatrace explain --json");

@@ -1,19 +1,21 @@
 //! `rdmatrace status`
 
+use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::json;
 
 use super::device_flags::DeviceFlags;
 use super::{Exit, duration};
-use crate::diagnose::usage::{self, Focus};
+use crate::diagnose::usage::{self, UserFilter};
 use crate::model::Listing;
-use crate::sink::text::Style;
+use crate::sink::text::{Style, plain};
 use crate::sink::{report, tables};
 use crate::source::devices;
 use crate::source::nfs::mounts::{self, NetworkMount};
 use crate::source::nvme;
-use crate::source::setup::{self, Root, programs};
+use crate::source::setup::{self, Root, Tree, programs};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,6 +25,12 @@ pub struct Args {
     /// The same for every process whose command starts with this
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     comm: Vec<String>,
+    /// Show only the connections and mounts that have this peer
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
+    peer: Vec<IpAddr>,
+    /// Read a captured host instead: a folder that holds sys/ and proc/, or a bundle
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["pid", "comm"])]
+    root: Option<PathBuf>,
     #[command(flatten)]
     devices: DeviceFlags,
     /// Give up on what has not been read by then
@@ -31,16 +39,32 @@ pub struct Args {
 }
 
 pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
-    let filter = args.devices.filter();
-    let focus =
-        Focus { pids: args.pid, comms: args.comm, some_devices: !filter.arguments().is_empty() };
-    let devices = devices::list(&filter, args.timeout).into_iter();
-    let listing: Listing = devices
-        .chain(mounts::all().iter().map(NetworkMount::added))
-        .chain(nvme::controllers())
-        .collect();
-    let programs = programs::read(|pid, comm| focus.wants_sockets_of(pid, comm));
-    let usage = usage::account(&listing, &programs, &setup::wishes(&Root::new(None)), &focus);
+    let devices = args.devices.filter();
+    let some_devices = !devices.arguments().is_empty();
+    let filter = UserFilter { pids: args.pid, comms: args.comm, some_devices };
+    let (listing, programs, config) = match args.root.as_deref().map(Tree::open).transpose()? {
+        Some(tree) => {
+            let setup = setup::read(Some(&tree.root), &devices, args.timeout);
+            setup.failures.iter().for_each(|it| tracing::warn!("not read: {}", plain(it)));
+            (setup.listing, Vec::new(), setup.wishes)
+        }
+        None => {
+            let listing: Listing = devices::list(&devices, args.timeout)
+                .into_iter()
+                .chain(mounts::all().iter().map(NetworkMount::added))
+                .chain(nvme::controllers())
+                .collect();
+            let programs = programs::read(|pid, comm| filter.wants_sockets_of(pid, comm));
+            (listing, programs, setup::rdma_config(&Root::new(None)))
+        }
+    };
+    let mut usage = usage::account(&listing, &programs, &config, &filter);
+    if !args.peer.is_empty() {
+        usage.keep_peers(&args.peer);
+    }
+    if args.root.is_some() {
+        usage.notes.push("a captured host shows no QPs or connections".into());
+    }
     if json {
         report::json(
             &usage.findings,

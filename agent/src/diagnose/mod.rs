@@ -5,12 +5,14 @@
 
 pub mod doctor;
 mod incidents;
+mod listed;
 pub mod logs;
 pub mod merge;
 pub mod postmortem;
 pub mod probe;
 mod problem;
 mod rules;
+mod setup_problem;
 mod signal;
 mod state;
 pub mod usage;

@@ -2,6 +2,7 @@
 
 use std::net::Ipv6Addr;
 
+use super::setup_problem::SetupProblem;
 use super::state::LogRun;
 use crate::model::*;
 
@@ -87,6 +88,8 @@ pub enum Problem {
     Probed(String),
     /// Lines of a log that `explain` reads.
     Logged(Box<LogRun>),
+    /// How the host is set up.
+    Setup(Box<SetupProblem>),
 }
 
 /// What is wrong with the source GID of a RoCE path.

@@ -6,6 +6,7 @@ pub mod cm_events;
 mod consequences;
 pub mod consumers;
 pub mod counters;
+pub mod daemons;
 pub mod device_events;
 pub mod drivers;
 pub mod kernel_log;

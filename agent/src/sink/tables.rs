@@ -2,7 +2,7 @@
 
 use super::report;
 use super::text::{Style, plain};
-use crate::model::setup::{Check, Outcome};
+use crate::model::setup::{Check, CheckStatus};
 use crate::model::usage::User;
 use crate::model::{DeviceInfo, Finding, Gid, PortInfo, Severity, Transport};
 
@@ -36,9 +36,9 @@ pub fn examination(
 ) -> String {
     let line = |check: &Check| {
         let outcome = match check.outcome {
-            Outcome::Ok => style.paint(Severity::Info, "ok     "),
-            Outcome::Failed => style.paint(Severity::Error, "FAILED "),
-            Outcome::Skipped => "skipped".into(),
+            CheckStatus::Ok => style.paint(Severity::Info, "ok     "),
+            CheckStatus::Failed => style.paint(Severity::Error, "FAILED "),
+            CheckStatus::Skipped => "skipped".into(),
         };
         format!("{outcome}  {:14}  {}\n", check.name, plain(&check.message))
     };
@@ -80,7 +80,7 @@ fn port(style: &Style, port: &PortInfo, is_virtual: bool) -> String {
     let state = port.state.map_or("unknown".into(), |state| state.to_string());
     let keys: Vec<String> = port.pkeys.iter().map(|key| format!("{key:#06x}")).collect();
     let facts = [
-        port.phys_state.filter(|_| !port.is_active()).map(|state| state.meaning().to_owned()),
+        port.link_condition().filter(|_| !port.is_active()).map(str::to_owned),
         port.link_layer.clone(),
         // A soft device makes its rate up.
         port.rate.clone().filter(|_| port.is_active() && !is_virtual),
@@ -132,6 +132,10 @@ fn user(user: &User) -> [String; 6] {
             format!("{}: {}", if qps == 1 { "QP" } else { "QPs" }, states.join(", "))
         }
         (None, sockets) => cell(sockets.map(|count| format!("{count} connected"))),
+    };
+    let state = match user.controller_state.as_deref() {
+        None | Some("live") => state,
+        Some(other) => format!("controller {other}; {state}"),
     };
     [
         user.transport.map_or("unknown".into(), |transport| transport.to_string()),

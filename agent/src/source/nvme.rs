@@ -15,14 +15,19 @@ const NEW: &str = "new";
 
 /// Each RDMA controller, with its target as the peer and the mounts on its namespaces.
 pub fn controllers() -> Vec<Observation> {
-    let folders = fs::read_dir("/sys/class/nvme").into_iter().flatten().flatten();
+    controllers_in(Path::new("/"))
+}
+
+/// The same for the host whose `sys/` and `proc/` are in `root`.
+pub(crate) fn controllers_in(root: &Path) -> Vec<Observation> {
+    let folders = fs::read_dir(root.join("sys/class/nvme")).into_iter().flatten().flatten();
     let mut found: Vec<Observation> =
-        folders.filter_map(|folder| controller(&folder.path())).collect();
+        folders.filter_map(|folder| controller(root, &folder.path())).collect();
     found.sort_by(|a, b| a.subject.owner.cmp(&b.subject.owner));
     found
 }
 
-fn controller(folder: &Path) -> Option<Observation> {
+fn controller(root: &Path, folder: &Path) -> Option<Observation> {
     let read = |name: &str| process::read(folder.join(name)).map(|text| text.trim().to_owned());
     read("transport").filter(|transport| transport == "rdma")?;
     let address = read("address")?;
@@ -33,7 +38,7 @@ fn controller(folder: &Path) -> Option<Observation> {
     let subject = Subject {
         peer: addr.map(|addr| Peer { port: Some(port), ..addr.into() }),
         owner: Some(Owner { controller: Some(name), ..Owner::of_module(NVME.module) }),
-        mounts: mounts_on(folder),
+        mounts: mounts_on(root, folder),
         ..Subject::default()
     };
     let controller = Controller {
@@ -45,14 +50,14 @@ fn controller(folder: &Path) -> Option<Observation> {
 }
 
 /// What is mounted straight from a controller's namespaces or their partitions.
-fn mounts_on(folder: &Path) -> Vec<String> {
+fn mounts_on(root: &Path, folder: &Path) -> Vec<String> {
     let names = fs::read_dir(folder)
         .into_iter()
         .flatten()
         .flatten()
         .filter_map(|entry| entry.file_name().into_string().ok());
     let disks: Vec<String> = names.filter_map(|name| disk_of(&name)).collect();
-    let table = if disks.is_empty() { None } else { process::read("/proc/1/mounts") };
+    let table = if disks.is_empty() { None } else { process::read(root.join("proc/1/mounts")) };
     let on_a_disk = |line: &str| {
         let mut words = line.split(' ');
         let source = words.next()?;

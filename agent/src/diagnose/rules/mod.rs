@@ -11,6 +11,7 @@ mod ports;
 mod probes;
 mod routes;
 mod services;
+pub mod setup;
 mod stalls;
 
 use super::incidents::IncidentTracker;

@@ -3,6 +3,7 @@
 mod join;
 mod log_runs;
 mod qps;
+mod setup;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
@@ -14,6 +15,7 @@ pub use self::join::common_to;
 pub use self::log_runs::{LogRun, LogRuns, Quote};
 use self::qps::QpTable;
 pub use self::qps::{PortId, QpId, QpRecord, port_of, qp_of};
+pub use self::setup::{Port, roce_mtu};
 use crate::knowledge::consumers;
 use crate::model::*;
 
@@ -35,6 +37,8 @@ pub struct HostState {
     pub unresponsive: BTreeMap<String, Mono>,
     /// What `explain` has read.
     pub log: LogRuns,
+    /// What `doctor` or `status` has read.
+    pub setup: crate::model::setup::Setup,
     /// QP events reach us. Otherwise only the inventory shows QPs.
     pub sees_qps: bool,
     /// Entries that a full table had no room for, and that are not yet reported.

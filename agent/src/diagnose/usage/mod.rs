@@ -2,49 +2,50 @@
 
 mod rows;
 
-use super::doctor::{self, Advice};
-use crate::diagnose::wording::phrases::count_of;
-use crate::model::setup::Wishes;
-use crate::model::usage::{Program, User};
-use crate::model::{Cause, Finding, Hypothesis, Listing, Owner, Severity, Subject, Transport};
+use std::net::IpAddr;
 
-/// Storage daemons, whose TCP connections are shown unasked: whether they use RDMA is the usual question.
-const STORAGE: [&str; 7] =
-    ["beegfs-", "gluster", "ceph-", "ganesha.nfsd", "mmfsd", "daos_", "spdk_tgt"];
-/// Those that speak only TCP, however the file system is set up.
-const TCP_BY_DESIGN: [&str; 3] = ["beegfs-mgmtd", "beegfs-helperd", "glusterd"];
-/// Those that listen on RDMA whenever they can.
-const RDMA_IF_ABLE: [&str; 2] = ["beegfs-storage", "beegfs-meta"];
+use super::Diagnosis;
+use super::rules::setup::transports;
+use super::wording::phrases::count_of;
+pub use crate::compat::usage::*;
+use crate::knowledge::daemons;
+use crate::model::setup::{RdmaConfig, Setup};
+use crate::model::usage::{Program, User};
+use crate::model::{Finding, Listing, Subject};
+
 /// The kernel keeps this much of a command's name.
 const COMM_LENGTH: usize = 15;
 
-/// What was asked about. Empty, it is everything.
+/// What to show. Empty, it is everything.
 #[derive(Default)]
-pub struct Focus {
+pub struct UserFilter {
     pub pids: Vec<u32>,
     pub comms: Vec<String>,
     /// Some devices were left out, so what is missing may be on them.
     pub some_devices: bool,
 }
 
-impl Focus {
-    fn is_on_processes(&self) -> bool {
+impl UserFilter {
+    fn names_processes(&self) -> bool {
         !self.pids.is_empty() || !self.comms.is_empty()
     }
 
     fn names(&self, pid: u32, comm: &str) -> bool {
-        self.pids.contains(&pid)
-            || self
-                .comms
-                .iter()
-                .any(|name| comm.starts_with(&name[..name.floor_char_boundary(COMM_LENGTH)]))
+        let starts =
+            |name: &String| comm.starts_with(&name[..name.floor_char_boundary(COMM_LENGTH)]);
+        self.pids.contains(&pid) || self.comms.iter().any(starts)
+    }
+
+    fn admits(&self, subject: &Subject) -> bool {
+        let comm = subject.owner.as_ref().and_then(|owner| owner.comm.as_deref());
+        !self.names_processes()
+            || subject.pid().is_some_and(|pid| self.names(pid, comm.unwrap_or_default()))
     }
 
     pub fn wants_sockets_of(&self, pid: u32, comm: &str) -> bool {
-        if self.is_on_processes() {
-            self.names(pid, comm)
-        } else {
-            STORAGE.iter().any(|name| comm.starts_with(name))
+        match self.names_processes() {
+            true => self.names(pid, comm),
+            false => daemons::expectation(comm).is_some(),
         }
     }
 }
@@ -56,117 +57,59 @@ pub struct Usage {
     pub notes: Vec<String>,
 }
 
-pub fn account(listing: &Listing, programs: &[Program], wishes: &Wishes, focus: &Focus) -> Usage {
-    let sees_all = listing.is_exhaustive() && !focus.some_devices;
+impl Usage {
+    /// Drops the users and findings of other peers.
+    pub(crate) fn keep_peers(&mut self, peers: &[IpAddr]) {
+        let is_wanted = |subject: &Subject| {
+            let addr = subject.addr().or(subject.peer.and_then(|peer| Some(peer.gid?.into())));
+            addr.is_some_and(|addr| peers.iter().any(|it| it.to_canonical() == addr.to_canonical()))
+        };
+        self.users.retain(|user| is_wanted(&user.subject));
+        self.findings.retain(|it| it.subject.peer.is_none() || is_wanted(&it.subject));
+        self.notes
+            .extend(self.users.is_empty().then(|| "no connection or mount has that peer".into()));
+    }
+}
+
+pub fn account(
+    listing: &Listing,
+    programs: &[Program],
+    config: &RdmaConfig,
+    filter: &UserFilter,
+) -> Usage {
+    let sees_all = listing.is_exhaustive() && !filter.some_devices;
+    let setup = Setup { listing: listing.clone(), wishes: config.clone(), ..Setup::default() };
+    let (mut diagnosis, mut signals) = Diagnosis::of_setup(setup);
+    let state = &diagnosis.state;
+    signals.extend(transports::storage_qps(state));
+    signals.extend(transports::mounts(state));
+    signals.extend(transports::daemons(state, if sees_all { programs } else { &[] }));
+    signals.retain(|signal| signal.scope.is_local_outage() || filter.admits(&signal.subject));
+
     let mut users = rows::connections(listing, programs);
-    let mut findings: Vec<Finding> = doctor::stuck_devices(listing).collect();
-    let mut notes: Vec<String> = listing
-        .gaps()
-        .filter(|gap| !gap.name.starts_with("device:"))
-        .filter_map(|gap| gap.reason.clone())
-        .collect();
-    if focus.is_on_processes() {
-        let is_named = |owner: &Owner| {
-            owner.pid.is_some_and(|pid| focus.names(pid, owner.comm.as_deref().unwrap_or_default()))
-        };
-        users.retain(|user| user.subject.owner.as_ref().is_some_and(is_named));
-        notes.extend(programs.is_empty().then(|| "no process has that pid or command".to_owned()));
-    } else {
-        rows::add_mounts(&mut users, listing, sees_all);
-        findings.extend(fallbacks(listing, wishes));
-    }
-    if sees_all {
-        findings.extend(programs.iter().filter_map(|program| tcp_only(program, &users, listing)));
-    }
-    let hidden = programs.iter().filter(|program| program.sockets.is_none()).count();
-    notes.extend(
-        (hidden > 0).then(|| {
-            format!("root would add the TCP connections of {}", count_of(hidden, "process"))
-        }),
-    );
-    users.sort_by_key(|user| {
-        (
-            user.subject.mounts.is_empty(),
-            user.subject.owner.clone(),
-            user.transport,
-            !user.listening,
-        )
+    rows::add_controllers(&mut users, listing, sees_all);
+    rows::add_mounts(&mut users, listing, sees_all);
+    users.retain(|user| filter.admits(&user.subject));
+    users.sort_by_key(|User { subject, transport, listening, .. }| {
+        (subject.mounts.is_empty(), subject.owner.clone(), *transport, !listening)
     });
-    Usage { users, findings, notes }
-}
 
-/// NFS mounts that were meant for RDMA and use TCP.
-pub fn fallbacks<'a>(
-    listing: &'a Listing,
-    wishes: &'a Wishes,
-) -> impl Iterator<Item = Finding> + 'a {
-    const RDMA_PORT: u16 = 20049;
-    listing.mounts.iter().filter_map(|(subject, mount)| {
-        let path = subject.mounts.first().filter(|_| {
-            mount.fs_type.starts_with("nfs") && mount.transport == Some(Transport::Tcp)
-        })?;
-        let sign = if wishes.mounts.contains(path) {
-            "/etc/fstab gives it the rdma option".to_owned()
-        } else {
-            (subject.peer?.port == Some(RDMA_PORT))
-                .then(|| format!("its port is {RDMA_PORT}, which is NFS/RDMA's"))?
-        };
-        let message = format!("{path} was meant for RDMA, and goes over TCP.");
-        let finding = Finding::new(
-            Severity::Warning,
-            Hypothesis::likely(Cause::TcpFallback, &[]),
-            message,
-            subject.clone(),
-        );
-        Some(finding.citing("mount.added", format!("the mount table says proto=tcp, and {sign}")))
-    })
-}
-
-/// What it means that a storage daemon has TCP sockets and nothing of RDMA.
-fn tcp_only(program: &Program, users: &[User], listing: &Listing) -> Option<Finding> {
-    let owner = &program.owner;
-    let is_one_of = |names: &[&str]| {
-        names.iter().any(|name| owner.comm.as_deref().is_some_and(|comm| comm.starts_with(name)))
-    };
-    let uses_rdma = users
-        .iter()
-        .any(|user| user.subject.pid() == owner.pid && user.transport == Some(Transport::Rdma));
-    let sockets = program
-        .sockets
-        .as_ref()
-        .filter(|sockets| !uses_rdma && !sockets.is_empty() && !listing.devices.is_empty())?;
-    let subject = Subject { owner: Some(owner.clone()), ..Subject::default() };
-    let finding = if is_one_of(&TCP_BY_DESIGN) {
-        let message = format!(
-            "{owner}, is TCP by design: it carries no file data. The other daemons' rows tell whether RDMA is in use."
-        );
-        Finding::new(Severity::Info, Hypothesis::confirmed(Cause::Harmless), message, subject)
-    } else if is_one_of(&RDMA_IF_ABLE) {
-        let message =
-            format!("{owner}, offers its clients TCP only, though this host has an RDMA device.");
-        let finding = Finding::new(
-            Severity::Warning,
-            Hypothesis::likely(Cause::TcpFallback, &[Cause::ProviderMissing]),
-            message,
-            subject,
-        );
-        finding.advising(["rdmatrace doctor", "Check connUseRDMA in its configuration, and that libbeegfs-ib is installed; then restart it."])
-    } else {
-        return None;
-    };
-    Some(finding.citing(
-        "process",
-        format!("it has {}, and no QP or RDMA listener", count_of(sockets.len(), "TCP socket")),
-    ))
+    let mut notes: Vec<String> = listing.gap_reasons().collect();
+    if filter.names_processes() && programs.is_empty() {
+        notes.push("no process has that pid or command".into());
+    }
+    if let hidden @ 1.. = programs.iter().filter(|program| program.sockets.is_none()).count() {
+        notes
+            .push(format!("root would add the TCP connections of {}", count_of(hidden, "process")));
+    }
+    Usage { users, findings: diagnosis.findings_of(signals), notes }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::model::usage::Socket;
-    use crate::model::{
-        CmInfo, CmState, Coverage, CoverageReport, DeviceInfo, Event, Moment, Observation, Peer,
-    };
+    use crate::model::*;
 
     #[test]
     fn one_daemon_of_several_is_tcp_by_design() {
@@ -205,13 +148,13 @@ mod tests {
             .into_iter()
             .collect();
 
-        let usage = account(&listing, &programs, &Wishes::default(), &Focus::default());
+        let usage = account(&listing, &programs, &RdmaConfig::default(), &UserFilter::default());
         let verdicts: Vec<_> = usage
             .findings
             .iter()
             .map(|finding| (finding.subject.pid(), finding.verdict.cause))
             .collect();
-        assert_eq!(verdicts, [(Some(1), Cause::Harmless), (Some(3), Cause::TcpFallback)]);
+        assert_eq!(verdicts, [(Some(3), Cause::TcpFallback), (Some(1), Cause::Harmless)]);
         let storage = usage.users.iter().filter(|user| user.subject.pid() == Some(2));
         let rows: Vec<_> =
             storage.map(|user| (user.transport.unwrap(), user.listening, user.sockets)).collect();
@@ -227,8 +170,8 @@ mod tests {
         let blind = account(
             &listing,
             &programs,
-            &Wishes::default(),
-            &Focus { some_devices: true, ..Focus::default() },
+            &RdmaConfig::default(),
+            &UserFilter { some_devices: true, ..UserFilter::default() },
         );
         assert!(blind.findings.is_empty());
     }

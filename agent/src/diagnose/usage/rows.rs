@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use crate::knowledge::consumers;
 use crate::model::usage::{Program, User};
-use crate::model::{CmState, Device, Listing, MountInfo, Name, Owner, Peer, Subject, Transport};
+use crate::model::{CmState, Device, Listing, Name, Owner, Peer, Subject, Transport};
 
 /// What makes a row.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -117,46 +118,49 @@ pub fn connections(listing: &Listing, programs: &[Program]) -> Vec<User> {
     rows.into_values().collect()
 }
 
-/// The module that holds a file system's RDMA connections, and whether they all go to the mount's own server.
-fn carrier(mount: &MountInfo) -> (&str, bool) {
-    match mount.fs_type.as_str() {
-        "nfs" | "nfs4" => ("rpcrdma", true),
-        "cifs" | "smb3" => ("cifs", true),
-        "lustre" => ("ko2iblnd", false),
-        other => (other, false),
+/// Puts each NVMe controller beside the connections to its target, or in a row of its own.
+pub fn add_controllers(users: &mut Vec<User>, listing: &Listing, sees_all: bool) {
+    let connected = users.len();
+    for (subject, controller) in &listing.controller_states {
+        let controller_state = Some(controller.controller_state.clone());
+        let is_alone = listing.controllers.iter().filter(|it| it.peer == subject.peer).count() == 1;
+        let to_target = |user: &&mut User| {
+            user.subject.module() == subject.module() && user.subject.peer == subject.peer
+        };
+        let mut is_shown = false;
+        for user in users.iter_mut().take(connected).filter(to_target) {
+            user.subject.mounts.extend_from_slice(&subject.mounts);
+            if is_alone {
+                user.subject.owner.clone_from(&subject.owner);
+                user.controller_state.clone_from(&controller_state);
+            }
+            is_shown = is_alone || !controller.is_lost();
+        }
+        if !is_shown {
+            let (subject, transport) = (subject.clone(), Some(Transport::Rdma));
+            let qps = (sees_all && is_alone).then_some(0);
+            users.push(User { subject, transport, qps, controller_state, ..User::default() });
+        }
     }
 }
 
 /// Puts each mount beside the connections that carry it, or in a row of its own.
 pub fn add_mounts(users: &mut Vec<User>, listing: &Listing, sees_all: bool) {
-    for controller in &listing.controllers {
-        let to_target = |user: &&mut User| {
-            user.subject.module() == controller.module() && user.subject.peer == controller.peer
-        };
-        let alone =
-            listing.controllers.iter().filter(|other| other.peer == controller.peer).count() == 1;
-        for user in users.iter_mut().filter(to_target) {
-            user.subject.mounts.extend_from_slice(&controller.mounts);
-            user.subject.owner =
-                if alone { controller.owner.clone() } else { user.subject.owner.take() };
-        }
-    }
-    let mut shared = BTreeMap::<_, (&MountInfo, Vec<String>)>::new();
+    let mut shared = BTreeMap::<_, Vec<String>>::new();
     for (subject, mount) in &listing.mounts {
-        shared
-            .entry((&mount.fs_type, subject.peer, mount.transport))
-            .or_insert((mount, Vec::new()))
-            .1
-            .extend_from_slice(&subject.mounts);
+        let key = (&mount.fs_type, subject.peer, mount.transport);
+        shared.entry(key).or_default().extend_from_slice(&subject.mounts);
     }
     let connected = users.len();
-    for ((fs_type, peer, transport), (mount, paths)) in shared {
-        let (module, to_its_server) = carrier(mount);
+    for ((fs_type, peer, transport), paths) in shared {
+        let consumer = consumers::of_file_system(fs_type);
+        let module = consumer.map_or(fs_type.as_str(), |consumer| consumer.module);
+        let has_one_server = consumer.is_some_and(|consumer| consumer.has_one_server);
         let carries = |user: &&mut User| {
             let is_client =
                 user.subject.module() == Some(module) && !user.listening && user.local.is_none();
             let to_server =
-                !to_its_server || user.subject.addr() == peer.and_then(|peer| peer.addr);
+                !has_one_server || user.subject.addr() == peer.and_then(|peer| peer.addr);
             is_client && to_server && matches!(transport, Some(Transport::Rdma) | None)
         };
         let mut carried = false;

@@ -5,6 +5,7 @@ mod incidents;
 mod logs;
 pub mod phrases;
 mod problems;
+pub mod setup;
 
 pub use self::incidents::{finding, incident_line};
 use super::state::HostState;

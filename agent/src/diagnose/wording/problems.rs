@@ -173,6 +173,7 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
         Problem::KernelLine(sentence) => as_clause(sentence),
 
         Problem::Probed(sentence) => as_clause(sentence),
+        Problem::Setup(problem) => return super::setup::describe(problem, signal, incident),
         Problem::Logged(run) => return logs::describe(run, incident),
     };
     Description::clause(clause)

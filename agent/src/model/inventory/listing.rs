@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{
-    CmInfo, Coverage, DeviceInfo, Event, HookStatus, LogLine, MountInfo, Observation, QpInfo,
-    QpType, Subject, Time,
-};
+use crate::model::*;
 
 #[derive(Clone, Debug, Default)]
 pub struct Listing {
@@ -17,8 +14,11 @@ pub struct Listing {
     pub connections: Vec<(Subject, CmInfo)>,
     pub mounts: Vec<(Subject, MountInfo)>,
     pub controllers: Vec<Subject>,
+    pub controller_states: Vec<(Subject, Controller)>,
+    /// Readings of the NFS queues, oldest first.
+    pub nfs_queues: Vec<(Subject, NfsQueue)>,
     pub log: Vec<(Option<Time>, Subject, LogLine)>,
-    /// The last word of each source.
+    /// The latest status of each source.
     pub coverage: BTreeMap<String, HookStatus>,
 }
 
@@ -32,7 +32,11 @@ impl FromIterator<Observation> for Listing {
                 Event::QpListed(qp) => listing.qps.push((subject, qp)),
                 Event::CmListed(id) => listing.connections.push((subject, id)),
                 Event::MountAdded(mount) => listing.mounts.push((subject, mount)),
-                Event::NvmeController(_) => listing.controllers.push(subject),
+                Event::NvmeController(controller) => {
+                    listing.controllers.push(subject.clone());
+                    listing.controller_states.push((subject, controller));
+                }
+                Event::NfsQueue(queue) => listing.nfs_queues.push((subject, queue)),
                 Event::KernelLog(line) => {
                     listing.log.push((
                         Some(at.time).filter(|&time| time != Time::default()),
@@ -72,15 +76,30 @@ impl Listing {
             .filter_map(|gap| Some((gap.name.strip_prefix("device:")?, gap.reason.as_deref()?)))
     }
 
-    /// The QPs of programs and kernel consumers, without those that the stack keeps for itself.
-    pub fn consumers_qps(&self) -> impl Iterator<Item = &(Subject, QpInfo)> {
-        let is_the_stacks = |module: &str| {
-            matches!(module, "ib_core" | "ib_mad")
-                || crate::model::driver::DRIVERS.iter().any(|row| row.module == module)
-        };
-        self.qps.iter().filter(move |(subject, qp)| {
-            !matches!(qp.qp_type, QpType::SMI | QpType::GSI)
-                && !subject.module().is_some_and(is_the_stacks)
-        })
+    /// Why sources could not look, stuck devices aside.
+    pub(crate) fn gap_reasons(&self) -> impl Iterator<Item = String> {
+        let gaps = self.gaps().filter(|gap| !gap.name.starts_with("device:"));
+        gaps.filter_map(|gap| gap.reason.clone())
+    }
+
+    /// What it holds of the host's present state, as events. The kernel's log is of the past.
+    pub(crate) fn events(&self) -> Vec<(Subject, Event)> {
+        fn each<T: Clone>(list: &[(Subject, T)], event: fn(T) -> Event) -> Vec<(Subject, Event)> {
+            list.iter().cloned().map(|(subject, body)| (subject, event(body))).collect()
+        }
+        let hooks = self.coverage.values().cloned().collect();
+        let coverage = Event::AgentCoverage(CoverageReport { hooks, gap_ms: None });
+        let devices = self.devices.iter().map(|device| {
+            (Subject::of_device(&device.name, None), Event::DeviceState(device.clone()))
+        });
+        [
+            devices.chain([(Subject::default(), coverage)]).collect(),
+            each(&self.mounts, Event::MountAdded),
+            each(&self.connections, Event::CmListed),
+            each(&self.qps, Event::QpListed),
+            each(&self.controller_states, Event::NvmeController),
+            each(&self.nfs_queues, Event::NfsQueue),
+        ]
+        .concat()
     }
 }

@@ -81,6 +81,14 @@ impl PortInfo {
         self.state == Some(PortState::ACTIVE)
     }
 
+    /// Its physical state in words. mlx5 reports every Ethernet port without a link as DISABLED.
+    pub(crate) fn link_condition(&self) -> Option<&'static str> {
+        match self.state {
+            Some(PortState::DOWN) if self.is_ethernet() => Some("no link"),
+            _ => self.phys_state.map(PhysState::meaning),
+        }
+    }
+
     pub fn has_address(&self, addr: IpAddr) -> bool {
         self.gids.iter().any(|entry| entry.gid.to_canonical() == addr)
     }

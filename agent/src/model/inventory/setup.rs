@@ -1,11 +1,21 @@
 //! How a host is set up: the facts that `doctor` judges. `None` means that it could not be seen.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Counter, Listing};
+pub use crate::compat::setup::*;
 use crate::model::{HookStatus, Owner};
+
+/// The versions of the kernel's verbs interface that libibverbs accepts.
+pub(crate) const CORE_ABI: RangeInclusive<u32> = 3..=6;
+/// The bit of a P_Key that makes a port a full member of the partition.
+pub(crate) const FULL_MEMBER: u16 = 0x8000;
+/// An NFS request that waits this long shows a hung mount. `check` must answer within 5 s.
+pub(crate) const NFS_STALL: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default)]
 pub struct Setup {
@@ -16,20 +26,64 @@ pub struct Setup {
     /// Some devices were left out on request.
     pub filtered: bool,
     pub listing: Listing,
+    pub expected: Expected,
     pub ports: Vec<PortDetail>,
+    pub pcie: Vec<Pcie>,
     pub verbs: Option<Verbs>,
     /// The devices that libibverbs itself listed, in its order.
     pub library_devices: Option<Vec<String>>,
     pub modules: Option<Modules>,
     /// The lines of nfsd's portlist: a transport and a port.
     pub nfsd_ports: Option<Vec<(String, u16)>>,
-    pub wishes: Wishes,
+    pub wishes: RdmaConfig,
     pub memory: Option<Memory>,
     pub hooks: Vec<HookStatus>,
     /// What should have been read and was not, so that silence does not mean health.
     pub failures: Vec<String>,
     /// What was not read for a reason that is no fault, such as privilege.
     pub omissions: Vec<String>,
+}
+
+/// What the site says that the host should have.
+#[derive(Clone, Debug, Default)]
+pub struct Expected {
+    /// Active ports.
+    pub ports: Option<usize>,
+    pub gbps: Option<u32>,
+    pub mtu: Option<u32>,
+}
+
+/// A device's PCIe function.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Pcie {
+    pub device: String,
+    pub address: Option<String>,
+    pub current: Option<PcieLink>,
+    pub maximum: Option<PcieLink>,
+    pub errors: PcieErrors,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct PcieLink {
+    pub lanes: u32,
+    /// A second, on each lane.
+    pub gigatransfers: f64,
+}
+
+impl PcieLink {
+    /// What is left after the line code, which changed with PCIe 3.
+    pub(crate) fn gbps(self) -> f64 {
+        let efficiency = if self.gigatransfers < 8.0 { 0.8 } else { 128.0 / 130.0 };
+        f64::from(self.lanes) * self.gigatransfers * efficiency
+    }
+}
+
+/// Counts since the host was started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PcieErrors {
+    pub corrected: u64,
+    pub non_fatal: u64,
+    pub fatal: u64,
 }
 
 /// What `PortInfo` leaves out.
@@ -41,9 +95,13 @@ pub struct PortDetail {
     pub totals: Vec<Counter>,
     /// What rose between two readings, where there could be two.
     pub risen: Option<Vec<Counter>>,
-    /// An empty table is really empty.
+    /// The files of its link errors hold no number, as on a virtual function.
+    pub counters_unreadable: bool,
+    /// The table could be read, so an empty one is really empty.
     pub gids_read: bool,
     pub pkeys_read: bool,
+    /// The index of the first P_Key with full membership.
+    pub first_full_pkey: Option<u32>,
     pub interfaces: Vec<Interface>,
 }
 
@@ -53,8 +111,15 @@ pub struct Interface {
     pub mtu: Option<u32>,
     /// The partition of an IPoIB interface that is up.
     pub pkey: Option<u16>,
-    /// It is made in software and lies on no other, as a dummy does.
+    /// It is virtual and has no lower interface, like a dummy.
     pub leads_nowhere: bool,
+    /// It is set up, whether or not it has a carrier.
+    pub is_up: Option<bool>,
+    /// The IPv4 subnets that it is directly on.
+    pub subnets: Vec<String>,
+    /// It answers ARP for the addresses of other interfaces too.
+    pub answers_any_arp: bool,
+    pub has_strict_rp_filter: bool,
 }
 
 /// What libibverbs needs in order to list a device.
@@ -150,7 +215,7 @@ pub enum Fit {
 
 /// Where the configuration asks for RDMA.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Wishes {
+pub struct RdmaConfig {
     /// The mount points that `fstab` gives the `rdma` option.
     pub mounts: Vec<String>,
     /// The file that gives nfsd an RDMA port.
@@ -161,7 +226,7 @@ pub struct Wishes {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Memory {
-    /// The process that looked, and so the shell that started it.
+    /// This process, which has the limit of the shell that started it.
     pub own: Option<Locking>,
     /// Processes that have pinned memory, and daemons that pass their limit on to jobs.
     pub others: Vec<Locking>,
@@ -169,6 +234,7 @@ pub struct Memory {
     pub free_blocks: Vec<u64>,
 }
 
+/// A process's locked memory.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Locking {
     pub owner: Owner,
@@ -184,13 +250,13 @@ pub struct Locking {
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
     pub name: &'static str,
-    pub outcome: Outcome,
+    pub outcome: CheckStatus,
     pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum CheckStatus {
     Ok,
     Failed,
     Skipped,

@@ -27,6 +27,9 @@ pub struct User {
     /// How many of the QPs are in each state.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub qp_states: BTreeMap<String, u64>,
+    /// The state of an NVMe controller, as sysfs gives it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub controller_state: Option<String>,
     /// TCP connections.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sockets: Option<u64>,

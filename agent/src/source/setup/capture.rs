@@ -30,11 +30,14 @@ pub enum Content {
 const OF_THE_HOST: &str = "proc/modules proc/buddyinfo proc/self/limits proc/self/status proc/self/uid_map \
     proc/sys/kernel/osrelease proc/sys/kernel/modules_disabled sys/module/ib_core/srcversion \
     sys/class/misc/rdma_cm/dev sys/class/infiniband_verbs/abi_version sys/class/infiniband_verbs/*/ibdev \
-    sys/class/infiniband_verbs/*/abi_version etc/nfs.conf etc/nfs.conf.d/*";
+    sys/class/infiniband_verbs/*/abi_version etc/nfs.conf etc/nfs.conf.d/* proc/net/route";
 const OF_A_DEVICE: &str = "node_type node_guid node_desc fw_ver board_id parent device/net/*/dev_port \
     ports/*/state ports/*/phys_state ports/*/link_layer ports/*/rate ports/*/lid ports/*/sm_lid ports/*/gids/0 \
-    ports/*/pkeys/0 ports/*/counters/* ports/*/hw_counters/*";
+    ports/*/pkeys/0 ports/*/counters/* ports/*/hw_counters/* device/uevent device/current_link_width \
+    device/current_link_speed device/max_link_width device/max_link_speed device/aer_dev_correctable \
+    device/aer_dev_nonfatal device/aer_dev_fatal";
 const OF_AN_INTERFACE: &str = "mtu flags pkey";
+const SYSCTLS: &str = "arp_ignore arp_filter rp_filter";
 
 /// Copies the files, in a child process. The text says why some are missing, if they are.
 pub fn capture(filter: &DeviceFilter, deadline: Duration) -> (Vec<Captured>, Option<String>) {
@@ -46,9 +49,9 @@ pub fn capture(filter: &DeviceFilter, deadline: Duration) -> (Vec<Captured>, Opt
 /// The child's side of [`capture`].
 pub fn serve_capture(root: &Root, filter: &DeviceFilter) -> io::Result<()> {
     reader_process::init(drop)?;
-    give("sys/class", Content::Dir);
+    send("sys/class", Content::Dir);
     let folders = sysfs::devices(root.path())
-        .inspect(|_| give(sysfs::CLASS, Content::Dir))
+        .inspect(|_| send(sysfs::CLASS, Content::Dir))
         .unwrap_or_default();
     thread::scope(|scope| {
         for folder in folders.iter().filter(|folder| filter.admits(&folder.name)) {
@@ -63,15 +66,16 @@ pub fn serve_capture(root: &Root, filter: &DeviceFilter) -> io::Result<()> {
 
 fn host(root: &Root) {
     copy(root, "", OF_THE_HOST);
+    copy(root, "proc/sys/net/ipv4/conf/all", SYSCTLS);
     for folder in verbs::CONFIGURATION.iter().filter(|folder| root.has(folder)) {
-        give(folder, Content::Dir);
+        send(folder, Content::Dir);
         copy(root, folder, "*");
     }
     // That these exist is all that matters.
     let providers =
         verbs::LIBRARIES.iter().flat_map(|folder| expand(root, &format!("{folder}/libibverbs/*")));
     for place in providers.chain(expand(root, "dev/infiniband/*")).chain(["dev/null".to_owned()]) {
-        give(&place, Content::File(String::new()));
+        send(&place, Content::File(String::new()));
     }
     // Other lines of these may hold a password.
     let rules = modprobe::FOLDERS.iter().flat_map(|folder| expand(root, &format!("{folder}/*")));
@@ -94,7 +98,7 @@ fn device(root: &Root, folder: &sysfs::DeviceFolder) {
         .ok()
         .and_then(|link| link.file_name().map(PathBuf::from))
     {
-        give(&format!("{place}/device/driver"), Content::Link(driver));
+        send(&format!("{place}/device/driver"), Content::Link(driver));
     }
     copy(root, &place, OF_A_DEVICE);
     let mut interfaces = std::collections::BTreeSet::from_iter(
@@ -113,16 +117,17 @@ fn device(root: &Root, folder: &sysfs::DeviceFolder) {
         // Their indexes are not kept, so they follow the first, which was copied above.
         let first = root.number::<u16>(&format!("{place}/pkeys/0"));
         for (key, index) in port.pkeys.iter().filter(|&&key| Some(key) != first).zip(1..) {
-            give(&format!("{place}/pkeys/{index}"), Content::File(format!("{key:#06x}\n")));
+            send(&format!("{place}/pkeys/{index}"), Content::File(format!("{key:#06x}\n")));
         }
         interfaces.extend(port.netdev);
     }
-    interfaces
-        .iter()
-        .for_each(|name| copy(root, &format!("sys/class/net/{name}"), OF_AN_INTERFACE));
+    for name in interfaces {
+        copy(root, &format!("sys/class/net/{name}"), OF_AN_INTERFACE);
+        copy(root, &format!("proc/sys/net/ipv4/conf/{name}"), SYSCTLS);
+    }
 }
 
-fn give(place: &str, content: Content) {
+fn send(place: &str, content: Content) {
     reader_process::send(&Captured { path: place.trim_start_matches('/').into(), content });
 }
 
@@ -130,13 +135,13 @@ fn copy(root: &Root, folder: &str, patterns: &str) {
     for place in
         patterns.split(' ').flat_map(|pattern| expand(root, &format!("{folder}/{pattern}")))
     {
-        root.text(&place).into_iter().for_each(|text| give(&place, Content::File(text)));
+        root.text(&place).into_iter().for_each(|text| send(&place, Content::File(text)));
     }
 }
 
 fn excerpt(root: &Root, place: &str, separator: char, keep: impl Fn(&str) -> bool) {
     if let Some(text) = root.text(place) {
-        give(
+        send(
             place,
             Content::File(text.split_inclusive(separator).filter(|piece| keep(piece)).collect()),
         );

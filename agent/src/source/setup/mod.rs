@@ -8,6 +8,7 @@ mod elf;
 mod memory;
 mod modprobe;
 mod modules;
+mod pcie;
 mod ports;
 pub mod programs;
 mod root;
@@ -23,25 +24,27 @@ use std::time::Duration;
 pub use capture::{Captured, Content, capture, serve_capture};
 pub use root::{Root, Tree};
 use serde::{Deserialize, Serialize};
-pub use services::wishes;
+pub use services::rdma_config;
 
 use super::device_filter::DeviceFilter;
-use super::{devices, hooks, kmsg, nfs, probe, reader_process, seen, sysfs};
-use crate::model::setup::{Memory, Modules, PortDetail, Setup, Verbs, Wishes};
+use super::{devices, hooks, kmsg, nfs, nvme, probe, reader_process, seen, sysfs};
+pub use crate::compat::source_setup::*;
+use crate::model::setup::{Memory, Modules, Pcie, PortDetail, RdmaConfig, Setup, Verbs};
 use crate::model::{Event, Observation, Subject};
 
 /// A line from the child.
 #[derive(Serialize, Deserialize)]
 enum Part {
-    /// The reading of something, by its name.
+    /// A read, by the name that an error would give it.
     Began(String),
     Ended(String),
     Seen(Box<Observation>),
     Port(PortDetail),
+    Pcie(Pcie),
     Verbs(Verbs),
     Modules(Modules),
     NfsdPorts(Vec<(String, u16)>),
-    Wishes(Wishes),
+    Config(RdmaConfig),
     Memory(Memory),
     Failure(String),
     Omission(String),
@@ -79,10 +82,11 @@ pub fn read(captured: Option<&Path>, filter: &DeviceFilter, deadline: Duration) 
             Part::Ended(name) => drop(unfinished.remove(&name)),
             Part::Seen(observation) => observations.push(*observation),
             Part::Port(port) => setup.ports.push(port),
+            Part::Pcie(pcie) => setup.pcie.push(pcie),
             Part::Verbs(verbs) => setup.verbs = Some(verbs),
             Part::Modules(modules) => setup.modules = Some(modules),
             Part::NfsdPorts(ports) => setup.nfsd_ports = Some(ports),
-            Part::Wishes(wishes) => setup.wishes = wishes,
+            Part::Config(config) => setup.wishes = config,
             Part::Memory(memory) => setup.memory = Some(memory),
             Part::Failure(reason) => setup.failures.push(reason),
             Part::Omission(reason) => setup.omissions.push(reason),
@@ -108,8 +112,8 @@ fn library_devices(deadline: Duration) -> Option<Vec<String>> {
 /// The child's side of [`read`].
 pub fn serve(root: &Root, filter: &DeviceFilter) -> io::Result<()> {
     reader_process::init(drop)?;
-    let tell = |part: Part| reader_process::send(&part);
-    let saw = |observation: Observation| tell(Part::Seen(Box::new(observation)));
+    let send = |part: Part| reader_process::send(&part);
+    let send_seen = |observation: Observation| send(Part::Seen(Box::new(observation)));
     let mut folders = match sysfs::devices(root.path()) {
         Ok(folders) => Some(folders),
         Err(_) if root.is_live() => None,
@@ -117,45 +121,56 @@ pub fn serve(root: &Root, filter: &DeviceFilter) -> io::Result<()> {
             Some(Vec::new())
         }
         Err(error) => {
-            tell(Part::Failure(format!("{} was not captured: {error}", sysfs::CLASS)));
+            send(Part::Failure(format!("{} was not captured: {error}", sysfs::CLASS)));
             None
         }
     };
     folders.iter_mut().for_each(|folders| folders.retain(|folder| filter.admits(&folder.name)));
     thread::scope(|scope| {
-        macro_rules! apart {
+        macro_rules! on_a_thread {
             ($name:expr, $reading:expr) => {{
                 let name = String::from($name);
-                tell(Part::Began(name.clone()));
+                send(Part::Began(name.clone()));
                 thread::Builder::new().spawn_scoped(scope, move || {
                     $reading;
-                    tell(Part::Ended(name));
+                    send(Part::Ended(name));
                 })?;
             }};
         }
         for folder in folders.iter().flatten() {
-            apart!(format!("the counters of {}", folder.name), {
+            on_a_thread!(format!("the counters of {}", folder.name), {
+                send(Part::Pcie(pcie::read(root, &folder.name)));
                 let device = folder.read();
-                ports::read(root, folder, &device).into_iter().map(Part::Port).for_each(tell);
+                ports::read(root, folder, &device).into_iter().map(Part::Port).for_each(send);
                 if !root.is_live() {
-                    saw(seen(Subject::of_device(&folder.name, None), Event::DeviceState(device)));
+                    send_seen(seen(
+                        Subject::of_device(&folder.name, None),
+                        Event::DeviceState(device),
+                    ));
                 }
             });
         }
-        apart!("libibverbs' files", tell(Part::Verbs(verbs::read(root))));
-        apart!("the modules", tell(Part::Modules(modules::read(root))));
-        apart!("nfsd's portlist", services::nfsd_ports(root).map(Part::NfsdPorts).map(tell));
-        apart!("the configuration", tell(Part::Wishes(wishes(root))));
-        apart!("the memory limits", tell(Part::Memory(memory::read(root))));
-        apart!(
-            "the mounts",
-            mounts(root).iter().map(nfs::mounts::NetworkMount::added).for_each(saw)
+        on_a_thread!("libibverbs' files", send(Part::Verbs(verbs::read(root))));
+        on_a_thread!("the modules", send(Part::Modules(modules::read(root))));
+        on_a_thread!("nfsd's portlist", services::nfsd_ports(root).map(Part::NfsdPorts).map(send));
+        on_a_thread!("the configuration", send(Part::Config(rdma_config(root))));
+        on_a_thread!("the memory limits", send(Part::Memory(memory::read(root))));
+        on_a_thread!(
+            "the NVMe controllers",
+            nvme::controllers_in(root.path()).into_iter().for_each(send_seen)
         );
-        apart!(
+        on_a_thread!("the mounts", {
+            let mounts = mounts(root);
+            mounts.iter().map(nfs::mounts::NetworkMount::added).for_each(send_seen);
+            if root.is_live() && mounts.iter().any(nfs::mounts::NetworkMount::uses_nfs_rdma) {
+                services::nfs_queues(&mounts).into_iter().for_each(send_seen);
+            }
+        });
+        on_a_thread!(
             "the kernel's log",
             match if root.is_live() { kmsg::so_far() } else { services::captured_log(root) } {
-                Ok(lines) => lines.into_iter().for_each(saw),
-                Err(error) => tell(Part::Omission(format!(
+                Ok(lines) => lines.into_iter().for_each(send_seen),
+                Err(error) => send(Part::Omission(format!(
                     "firmware, symbol and allocation failures in the kernel's log: {error}"
                 ))),
             }
@@ -163,7 +178,7 @@ pub fn serve(root: &Root, filter: &DeviceFilter) -> io::Result<()> {
         io::Result::Ok(())
     })?;
     if folders.is_some() && !root.is_live() {
-        saw(seen(Subject::default(), Event::DeviceCensus));
+        send_seen(seen(Subject::default(), Event::DeviceCensus));
     }
     reader_process::finish();
     Ok(())

@@ -5,29 +5,28 @@ use std::collections::BTreeMap;
 use super::elf::{ModuleFile, SIZE_LIMIT, Symbols, Unreadable};
 use super::modprobe::{Blocks, normal};
 use super::root::Root;
+use crate::knowledge::consumers::{CONSUMERS, NFS, NVME};
+use crate::knowledge::drivers::DRIVERS;
 use crate::model::setup::{Fit, Loaded, Module, Modules};
 
 /// The modules whose symbols the others use.
 const STACK: [&str; 4] = ["ib_core", "rdma_cm", "ib_cm", "iw_cm"];
-/// Their files are always read. The others' are read when they or the stack did not come with the kernel.
-const FOREMOST: [&str; 2] = ["rpcrdma", "nvme_rdma"];
-const OTHERS: [&str; 12] = [
-    "nvmet_rdma",
-    "ib_uverbs",
-    "rdma_ucm",
-    "ib_umad",
-    "ib_ipoib",
-    "ib_iser",
-    "ib_isert",
-    "ib_srp",
-    "ib_srpt",
-    "ko2iblnd",
-    "mlx5_ib",
-    "mlx4_ib",
-];
+/// What programs need of the core.
+const FOR_PROGRAMS: [&str; 3] = ["ib_uverbs", "rdma_ucm", "ib_umad"];
+/// The files of the others are read only when they or the stack did not come with the kernel.
+const ALWAYS_READ: [&str; 2] = [NFS.module, NVME.module];
+
+fn of_interest() -> impl Iterator<Item = &'static str> {
+    // A file system's own module may be built without RDMA, and that is no fault.
+    let consumers = CONSUMERS.iter().filter(|row| !row.file_systems.contains(&row.module));
+    // These can be missing while their adapters still work as network cards.
+    let drivers = DRIVERS.iter().filter(|row| row.network_module.is_some());
+    let rows = consumers.map(|row| row.module).chain(drivers.map(|row| row.module));
+    STACK.into_iter().chain(FOR_PROGRAMS).chain(rows)
+}
 
 pub fn is_of_interest(name: &str) -> bool {
-    STACK.iter().chain(&FOREMOST).chain(&OTHERS).any(|known| *known == name)
+    of_interest().any(|known| known == name)
 }
 
 /// `kernel/drivers/nvme/host/nvme-rdma.ko.xz` is `nvme_rdma`.
@@ -81,7 +80,7 @@ pub fn read(root: &Root) -> Modules {
     let is_loaded = |name: &str| loaded.as_ref().is_some_and(|loaded| loaded.contains_key(name));
 
     let mut known = BTreeMap::new();
-    for &name in STACK.iter().chain(&FOREMOST).chain(&OTHERS) {
+    for name in of_interest() {
         let needs: Vec<String> = entries
             .get(name)
             .iter()
@@ -124,7 +123,7 @@ pub fn read(root: &Root) -> Modules {
     for (name, module) in
         known.iter_mut().filter(|(name, _)| *name != "ib_core" && !is_loaded(name))
     {
-        if FOREMOST.contains(&name.as_str())
+        if ALWAYS_READ.contains(&name.as_str())
             || core_in_tree == Some(false)
             || module.is_in_tree() == Some(false)
         {

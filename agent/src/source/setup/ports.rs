@@ -4,13 +4,19 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{fs, thread};
 
+use ipnet::Ipv4Net;
+use procfs_core::FromBufRead;
+use procfs_core::net::RouteEntries;
+
 use super::root::Root;
-use crate::model::setup::{Interface, PortDetail};
+use crate::model::setup::{FULL_MEMBER, Interface, PortDetail};
 use crate::model::{DeviceInfo, PortInfo};
 use crate::source::sysfs::{self, DeviceFolder, Pace, PortCounters};
 
 /// The time between the two readings that tell a rising count from an old one.
 const SAMPLE: Duration = Duration::from_millis(700);
+/// Each P_Key that is read costs a firmware command.
+const PKEYS_SEARCHED: u32 = 128;
 
 pub fn read(root: &Root, folder: &DeviceFolder, device: &DeviceInfo) -> Vec<PortDetail> {
     let open =
@@ -20,14 +26,23 @@ pub fn read(root: &Root, folder: &DeviceFolder, device: &DeviceInfo) -> Vec<Port
         thread::sleep(SAMPLE);
     }
     let detail = |(port, mut counters): (&PortInfo, PortCounters)| {
-        let has = |file: &str| sysfs::value(&folder.port(port.port).join(file)).is_some();
+        let value = |file: &str| sysfs::value(&folder.port(port.port).join(file));
+        let is_full = |index: &u32| {
+            let key = value(&format!("pkeys/{index}")).and_then(|it| sysfs::number::<u16>(&it));
+            key.is_some_and(|key| key > FULL_MEMBER)
+        };
+        let has_full_pkey = port.pkeys.iter().any(|&key| key > FULL_MEMBER);
+        let symbol_errors = value("counters/symbol_error");
         PortDetail {
             device: device.name.clone(),
             port: port.port,
             risen: root.is_live().then(|| counters.trouble(Pace::All).unwrap_or_default()),
             totals: counters.totals(),
-            gids_read: has("gids/0"),
-            pkeys_read: has("pkeys/0"),
+            counters_unreadable: symbol_errors
+                .is_some_and(|it| sysfs::number::<u64>(&it).is_none()),
+            gids_read: value("gids/0").is_some(),
+            pkeys_read: value("pkeys/0").is_some(),
+            first_full_pkey: has_full_pkey.then(|| (0..PKEYS_SEARCHED).find(is_full)).flatten(),
             interfaces: interfaces(root, device, port),
         }
     };
@@ -48,9 +63,13 @@ fn interfaces(root: &Root, device: &DeviceInfo, port: &PortInfo) -> Vec<Interfac
     let interface = |name: String| {
         let listed = format!("sys/class/net/{name}");
         let folder = if root.has(&listed) { listed } else { format!("{siblings}/{name}") };
-        let is_up = root
-            .number::<u32>(&format!("{folder}/flags"))
-            .is_none_or(|flags| flags & libc::IFF_UP as u32 != 0);
+        let flags = root.number::<u32>(&format!("{folder}/flags"));
+        let is_up = flags.map(|flags| flags & libc::IFF_UP as u32 != 0);
+        // The kernel uses the larger of the interface's value and that for all.
+        let sysctl = |key: &str| -> Option<u8> {
+            let read = |of: &str| root.number(&format!("proc/sys/net/ipv4/conf/{of}/{key}"));
+            read(&name).map(|own: u8| own.max(read("all").unwrap_or(0)))
+        };
         let is_software = fs::read_link(root.join(&folder))
             .is_ok_and(|to| to.iter().any(|part| part == "virtual"));
         // One end of a veth pair names the other as its link.
@@ -60,10 +79,26 @@ fn interfaces(root: &Root, device: &DeviceInfo, port: &PortInfo) -> Vec<Interfac
             root.names(&folder).into_iter().flatten().any(|entry| entry.starts_with("lower_"));
         Interface {
             mtu: root.number(&format!("{folder}/mtu")),
-            pkey: root.number(&format!("{folder}/pkey")).filter(|_| is_up),
+            pkey: root.number(&format!("{folder}/pkey")).filter(|_| is_up != Some(false)),
             leads_nowhere: is_software && !has_link && !has_lower,
+            is_up,
+            subnets: subnets(root, &name),
+            answers_any_arp: (sysctl("arp_ignore"), sysctl("arp_filter")) == (Some(0), Some(0)),
+            has_strict_rp_filter: sysctl("rp_filter") == Some(1),
             name,
         }
     };
     names.into_iter().filter(|name| !name.contains('/')).map(interface).collect()
+}
+
+/// The subnets that an interface reaches with no gateway.
+fn subnets(root: &Root, interface: &str) -> Vec<String> {
+    let table = root.text("proc/net/route").unwrap_or_default();
+    let routes = RouteEntries::from_buf_read(table.as_bytes()).map(|it| it.0).unwrap_or_default();
+    let direct =
+        routes.into_iter().filter(|it| it.iface == interface && it.gateway.is_unspecified());
+    let subnets = direct.filter_map(|it| Ipv4Net::with_netmask(it.destination, it.mask).ok());
+    // Some distributions give every interface a route to the link-local range.
+    let real = subnets.filter(|net| net.prefix_len() > 0 && !net.addr().is_link_local());
+    real.map(|net| net.to_string()).collect()
 }

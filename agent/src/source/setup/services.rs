@@ -1,14 +1,15 @@
-//! nfsd's listeners, what the configuration asks for, and a captured kernel log.
+//! nfsd's listeners, waiting NFS requests, what the configuration asks for, and a captured kernel log.
 
 use std::collections::VecDeque;
-use std::io;
+use std::{io, thread};
 
 use super::root::Root;
-use crate::model::setup::Wishes;
+use crate::model::setup::{NFS_STALL, RdmaConfig};
 use crate::model::{Event, LogLine, Moment, Observation};
 use crate::source::logs::kernel::Faults;
 use crate::source::logs::words;
-use crate::source::nfs::mounts::unescape;
+use crate::source::nfs::mounts::{NetworkMount, unescape};
+use crate::source::{clock, nfs};
 
 pub const PORTLIST: &str = "proc/fs/nfsd/portlist";
 
@@ -20,16 +21,32 @@ pub fn nfsd_ports(root: &Root) -> Option<Vec<(String, u16)>> {
     root.has(PORTLIST).then(|| root.settings(PORTLIST).iter().filter_map(listener).collect())
 }
 
-pub fn wishes(root: &Root) -> Wishes {
+/// Reads the queues of the RDMA mounts until no request waits, or one has waited long enough to be a stall.
+pub fn nfs_queues(mounts: &[NetworkMount]) -> Vec<Observation> {
+    const PAUSES: u32 = 5;
+    let mut queues = nfs::Queues::default();
+    let mut readings = queues.poll(mounts, clock::now());
+    for _ in 0..PAUSES {
+        thread::sleep(NFS_STALL / PAUSES);
+        readings = queues.poll(mounts, clock::now());
+        if !readings.iter().any(|it| matches!(&it.event, Event::NfsQueue(it) if it.oldest_ms > 0)) {
+            break;
+        }
+    }
+    readings.retain(|reading| matches!(reading.event, Event::NfsQueue(_)));
+    readings
+}
+
+pub fn rdma_config(root: &Root) -> RdmaConfig {
     let mut files = vec!["/etc/nfs.conf".to_owned()];
     let extra =
         root.names("etc/nfs.conf.d").into_iter().flatten().filter(|name| name.ends_with(".conf"));
     files.extend(extra.map(|name| format!("/etc/nfs.conf.d/{name}")));
-    // The last file that speaks of it decides.
+    // The last file that sets it decides.
     let last =
         files.into_iter().rev().find_map(|file| Some((nfsd_rdma(&root.settings(&file))?, file)));
     let names_rdma = |line: &String| line.split([' ', '\t', '=']).any(|word| word == "rdma");
-    Wishes {
+    RdmaConfig {
         mounts: root.settings("etc/fstab").iter().filter_map(|line| rdma_mount(line)).collect(),
         nfsd: last.and_then(|(wanted, file)| wanted.then_some(file)),
         nvme: root.settings("etc/nvme/discovery.conf").iter().any(names_rdma),
