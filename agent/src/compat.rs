@@ -123,6 +123,20 @@ pub mod source_hooks {
     }
 }
 
+pub mod model_fact {
+    use crate::model::Hypothesis;
+    pub use crate::model::fact::{
+        Code as Value, LineMeaning as Claim, LogMessage as Clue, Significance as Weight,
+        Software as Consumer, Statement as Sign,
+    };
+
+    impl Weight {
+        pub const fn claim(self, reading: Hypothesis, words: &'static str) -> Claim {
+            self.of(reading, words)
+        }
+    }
+}
+
 pub mod source_logs {
     pub mod words {
         pub use crate::knowledge::log_words::*;

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Exit;
 use crate::diagnose::logs::{Explanation, LogDiagnosis};
-use crate::model::fact::{Fact, Value};
+use crate::model::fact::{Code, Fact};
 use crate::model::{Cause, Device, Finding, Hypothesis, Severity, Subject, is_false};
 use crate::sink::report;
 use crate::sink::text::{Style, plain};
@@ -21,7 +21,7 @@ pub struct Args {
     files: Vec<PathBuf>,
     /// Look up a code, by number or name. KIND is status, vendor, cm, reject, errno, async or port
     #[arg(long, value_name = "KIND=VALUE", conflicts_with = "cause")]
-    code: Vec<Value>,
+    code: Vec<Code>,
     /// The driver whose vendor code is looked up, such as mlx5 or efa
     #[arg(long, value_name = "NAME", requires = "code")]
     driver: Option<String>,
@@ -54,7 +54,8 @@ fn explain(files: &[PathBuf], json: bool) -> anyhow::Result<Exit> {
     let (mut lines, mut unread) = (0, 0);
     for path in files {
         diagnosis.begin((files.len() > 1).then(|| path.display().to_string()));
-        match open(path).and_then(|input| logs::read(input, |clue| diagnosis.observe(&clue))) {
+        match open(path).and_then(|input| logs::read(input, |message| diagnosis.observe(&message)))
+        {
             Ok(count) => lines += count,
             Err(error) => {
                 tracing::error!("{}", plain(&format!("cannot read {}: {error}", path.display())));

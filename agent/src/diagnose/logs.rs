@@ -1,7 +1,7 @@
 //! `explain`'s view of the diagnosis: it feeds in a log's messages, and lists the codes that they state.
 
 use super::{Diagnosis, rules};
-use crate::model::fact::{Clue, Fact, Mention, Sign, Value};
+use crate::model::fact::{Code, Fact, LogMessage, Mention, Statement};
 use crate::model::{Finding, Subject};
 
 const MOST_FACTS: usize = 256;
@@ -29,11 +29,11 @@ impl Default for LogDiagnosis {
 
 impl LogDiagnosis {
     /// What codes mean together, as if one line stated them.
-    pub fn look_up(values: &[Value], subject: Subject) -> Explanation {
-        let mention = |&value| Mention { line: 0, span: 0..0, sign: Sign::States(value) };
+    pub fn look_up(values: &[Code], subject: Subject) -> Explanation {
+        let mention = |&value| Mention { line: 0, span: 0..0, sign: Statement::States(value) };
         let mut diagnosis = Self::default();
         let mentions = values.iter().map(mention).collect();
-        diagnosis.observe(&Clue { subject, mentions, ..Clue::default() });
+        diagnosis.observe(&LogMessage { subject, mentions, ..LogMessage::default() });
         diagnosis.finish()
     }
 
@@ -42,21 +42,21 @@ impl LogDiagnosis {
         self.diagnosis.state.log.begin_file(name);
     }
 
-    pub fn observe(&mut self, clue: &Clue) {
+    pub fn observe(&mut self, message: &LogMessage) {
         // A message often says one thing twice, by number and by name.
         let mut mentions: Vec<&Mention> = Vec::new();
-        for mention in &clue.mentions {
+        for mention in &message.mentions {
             if mentions.iter().all(|earlier| earlier.sign != mention.sign) {
                 mentions.push(mention);
-                self.count(clue, mention);
+                self.count(message, mention);
             }
         }
-        let claims =
-            mentions.into_iter().map(|mention| (mention, rules::logged::claim(clue, mention)));
-        self.diagnosis.state.log.add(clue, claims);
+        let meanings =
+            mentions.into_iter().map(|mention| (mention, rules::logged::meaning(message, mention)));
+        self.diagnosis.state.log.add(message, meanings);
     }
 
-    fn count(&mut self, clue: &Clue, mention: &Mention) {
+    fn count(&mut self, message: &LogMessage, mention: &Mention) {
         let line = Some(mention.line).filter(|&line| line > 0);
         let Some(value) = mention.sign.value().filter(|it| !it.is_success() || line.is_none())
         else {
@@ -68,7 +68,7 @@ impl LogDiagnosis {
             fact.count += 1;
         } else if has_room {
             let file = self.diagnosis.state.log.file.as_deref().map(str::to_owned);
-            let meaning = value.meaning(clue.subject.driver_name());
+            let meaning = value.meaning(message.subject.driver_name());
             self.facts.push(Fact { value, meaning, file, line, count: 1 });
         } else {
             self.truncated = true;

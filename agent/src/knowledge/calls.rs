@@ -4,11 +4,11 @@ use super::cm_events;
 use super::statuses::UNANSWERED;
 use crate::model::Cause::*;
 use crate::model::fact::Call;
-use crate::model::fact::Weight::{self, *};
+use crate::model::fact::Significance::{self, *};
 use crate::model::{CmEvent, CmNotice, Confidence, Errno, Hypothesis};
 
 /// What the failure of `call` means, and whether it names a cause or only shows that something failed.
-pub fn meaning(call: Call, errno: Option<Errno>) -> (Weight, Hypothesis) {
+pub fn meaning(call: Call, errno: Option<Errno>) -> (Significance, Hypothesis) {
     use {Call::*, Errno as E};
     let as_event = |event| {
         let notice = CmNotice { event, errno, reject_reason: None, local: None };

@@ -5,50 +5,44 @@ use super::drivers::DRIVERS;
 use super::log_words::{is_rdma, words};
 use crate::model::Cause::*;
 use crate::model::Hypothesis;
-use crate::model::fact::Claim;
-use crate::model::fact::Weight::{Caution, Fault};
+use crate::model::fact::LineMeaning;
+use crate::model::fact::Significance::{Caution, Fault};
 
-const FAILED: Claim = Fault.claim(
+const FAILED: LineMeaning = Fault.of(
     Hypothesis::likely(DeviceFatal, &[]),
     "The adapter's driver reports that the adapter or its firmware failed.",
 );
-const UNANSWERED: Claim = Fault.claim(
-    Hypothesis::likely(DeviceFatal, &[]),
-    "The adapter's firmware does not answer commands.",
-);
-const FIRMWARE_ERROR: Claim = Caution.claim(
+const UNANSWERED: LineMeaning = Fault
+    .of(Hypothesis::likely(DeviceFatal, &[]), "The adapter's firmware does not answer commands.");
+const FIRMWARE_ERROR: LineMeaning = Caution.of(
     Hypothesis::likely(DeviceWarning, &[DeviceFatal]),
     "The adapter's firmware reports an error, and the driver has not declared the adapter failed.",
 );
-const TOO_HOT: Claim = Caution
-    .claim(Hypothesis::confirmed(DeviceWarning), "The adapter or its transceiver is too hot.");
-const TOO_LITTLE_POWER: Claim = Caution.claim(
-    Hypothesis::confirmed(DeviceWarning),
-    "The adapter's PCIe slot gives it too little power.",
-);
-const BAD_CABLE: Claim = Fault.claim(
+const TOO_HOT: LineMeaning = Caution
+    .of(Hypothesis::confirmed(DeviceWarning), "The adapter or its transceiver is too hot.");
+const TOO_LITTLE_POWER: LineMeaning = Caution
+    .of(Hypothesis::confirmed(DeviceWarning), "The adapter's PCIe slot gives it too little power.");
+const BAD_CABLE: LineMeaning = Fault.of(
     Hypothesis::likely(PortDown, &[LinkErrors]),
     "The adapter reports a fault in a cable or transceiver.",
 );
-const NO_PKEY: Claim = Fault.claim(
-    Hypothesis::confirmed(PkeyMismatch),
-    "IPoIB's partition key is not in the port's table.",
-);
-const TOO_LONG: Claim = Caution.claim(
+const NO_PKEY: LineMeaning = Fault
+    .of(Hypothesis::confirmed(PkeyMismatch), "IPoIB's partition key is not in the port's table.");
+const TOO_LONG: LineMeaning = Caution.of(
     Hypothesis::likely(MtuMismatch, &[]),
     "IPoIB drops packets that are longer than the path allows.",
 );
-const NO_MEMORY: Claim = Fault.claim(
+const NO_MEMORY: LineMeaning = Fault.of(
     Hypothesis::likely(MemoryPressure, &[]),
     "The kernel could not allocate memory for RDMA or IPoIB.",
 );
-const WRONG_SYMBOLS: Claim = Fault.claim(
+const WRONG_SYMBOLS: LineMeaning = Fault.of(
     Hypothesis::likely(ModuleMismatch, &[]),
     "A module does not load: its symbols are not those of the running RDMA stack.",
 );
 
 /// Lines that do not depend on the driver.
-const COMMON: &[(&str, Claim)] = &[
+const COMMON: &[(&str, LineMeaning)] = &[
     ("p_key 0x… is not found", NO_PKEY),
     ("p_key 0x… is invalid", NO_PKEY),
     ("packet len … too long to send", TOO_LONG),
@@ -59,7 +53,7 @@ const COMMON: &[(&str, Claim)] = &[
 pub const FAILED_ALLOCATION: &str = "page allocation failure";
 
 /// Every phrase, with what it shows. The first that a line holds counts.
-pub fn phrases() -> impl Iterator<Item = (&'static str, Claim)> {
+pub fn phrases() -> impl Iterator<Item = (&'static str, LineMeaning)> {
     let of_drivers = DRIVERS.iter().flat_map(|driver| {
         let log = &driver.log;
         [
@@ -72,16 +66,16 @@ pub fn phrases() -> impl Iterator<Item = (&'static str, Claim)> {
         ]
     });
     of_drivers
-        .flat_map(|(phrases, claim)| phrases.iter().map(move |&phrase| (phrase, claim)))
+        .flat_map(|(phrases, meaning)| phrases.iter().map(move |&phrase| (phrase, meaning)))
         .chain(COMMON.iter().copied())
 }
 
 /// What a lower-case line shows. A failed allocation must be joined with a frame of its stack.
-pub fn meaning(line: &str) -> Option<Claim> {
+pub fn meaning(line: &str) -> Option<LineMeaning> {
     if line.contains(FAILED_ALLOCATION) {
         return has_rdma_frame(line).then_some(NO_MEMORY);
     }
-    let known = phrases().find(|(phrase, _)| holds(line, phrase)).map(|(_, claim)| claim);
+    let known = phrases().find(|(phrase, _)| holds(line, phrase)).map(|(_, meaning)| meaning);
     known.or_else(|| lacks_symbol(line).then_some(WRONG_SYMBOLS))
 }
 

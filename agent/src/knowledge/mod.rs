@@ -10,6 +10,7 @@ pub mod daemons;
 pub mod device_events;
 pub mod drivers;
 pub mod kernel_log;
+pub mod log_formats;
 pub mod log_words;
 pub mod statuses;
 pub mod vendor_codes;

@@ -1,4 +1,4 @@
-//! What a log states, and the clues that its lines give.
+//! What is read from a log: its messages, and the codes and failures that they state.
 
 use std::fmt;
 use std::ops::Range;
@@ -7,10 +7,11 @@ use std::str::FromStr;
 use serde::{Serialize, Serializer};
 
 use super::*;
+pub use crate::compat::model_fact::*;
 
 /// A code of one of the kinds that logs state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Value {
+pub enum Code {
     Status(WcStatus),
     Vendor(u32),
     Cm(CmEvent),
@@ -20,7 +21,7 @@ pub enum Value {
     Port(PortState),
 }
 
-impl Value {
+impl Code {
     /// Its kind, number and name, as in JSON.
     pub fn parts(self) -> (&'static str, u32, Option<&'static str>) {
         match self {
@@ -51,7 +52,7 @@ impl Value {
 }
 
 /// `RETRY_EXC_ERR (12)`, or `0x81 (129)`
-impl fmt::Display for Value {
+impl fmt::Display for Code {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, self.parts()) {
             (Self::Vendor(code), _) => write!(f, "{code:#04x} ({code})"),
@@ -61,7 +62,7 @@ impl fmt::Display for Value {
 }
 
 /// `status=12`, `vendor=0x81`, `errno=-110` or `status=IBV_WC_RETRY_EXC_ERR`
-impl FromStr for Value {
+impl FromStr for Code {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -96,10 +97,10 @@ impl FromStr for Value {
     }
 }
 
-/// A value, where it was first stated, and how often.
+/// A code, where it was first stated, and how often.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fact {
-    pub value: Value,
+    pub value: Code,
     pub meaning: String,
     pub file: Option<String>,
     pub line: Option<u64>,
@@ -148,7 +149,7 @@ pub fn place(file: Option<&str>, line: u64) -> String {
 
 /// One message of a log, put together again if it was wrapped, and what was recognised in it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Clue {
+pub struct LogMessage {
     pub text: String,
     pub clock: Option<Clock>,
     pub subject: Subject,
@@ -156,9 +157,9 @@ pub struct Clue {
     pub mentions: Vec<Mention>,
 }
 
-impl Clue {
-    /// The values that could belong to `mention`: those soon after its start, then those just before.
-    pub fn values_near(&self, mention: &Mention) -> impl Iterator<Item = Value> {
+impl LogMessage {
+    /// The codes that could belong to `mention`: those soon after its start, then those just before.
+    pub fn values_near(&self, mention: &Mention) -> impl Iterator<Item = Code> {
         let (start, end) = (mention.span.start, mention.span.end);
         let after =
             self.mentions.iter().filter(move |it| (start..end + 400).contains(&it.span.start));
@@ -172,7 +173,7 @@ impl Clue {
 
     pub fn errno_near(&self, mention: &Mention) -> Option<Errno> {
         self.values_near(mention).find_map(|value| match value {
-            Value::Errno(errno) => Some(errno),
+            Code::Errno(errno) => Some(errno),
             _ => None,
         })
     }
@@ -210,50 +211,70 @@ impl Clock {
     }
 }
 
+/// A part of a message that was recognised.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mention {
     /// From 1; 0 for a code that was looked up.
     pub line: u64,
     pub span: Range<usize>,
-    pub sign: Sign,
+    pub sign: Statement,
 }
 
+/// What a part of a message says.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sign {
-    States(Value),
+pub enum Statement {
+    States(Code),
     /// What that means depends on the error number beside it.
     Failed(Call),
-    Shows(Claim),
+    /// A known line, with its row's meaning.
+    Shows(LineMeaning),
     /// A fault of this kind has ended.
     Over(Cause),
-    /// This consumer runs over RDMA here.
-    Uses(Consumer),
+    /// This software runs over RDMA here.
+    Uses(Software),
     /// The port that is being listed is an Ethernet port.
     EthernetPort,
 }
 
-impl Sign {
-    pub fn value(self) -> Option<Value> {
+impl Statement {
+    pub fn value(self) -> Option<Code> {
         match self {
             Self::States(value) => Some(value),
             _ => None,
         }
     }
+
+    /// Whether it is an error number or a vendor code, which other software prints too.
+    pub(crate) fn needs_context(self) -> bool {
+        matches!(self, Self::States(Code::Errno(_) | Code::Vendor(_)))
+    }
+
+    /// Whether it shows by itself that its message is about an RDMA failure.
+    pub(crate) fn is_rdma_failure(self) -> bool {
+        match self {
+            Self::Shows(meaning) => {
+                meaning.only_if.is_none() && meaning.weight != Significance::Hint
+            }
+            Self::States(code) => !self.needs_context() && !code.is_success(),
+            Self::Failed(_) => true,
+            Self::Over(_) | Self::Uses(_) | Self::EthernetPort => false,
+        }
+    }
 }
 
-/// What a line shows, and how much that weighs.
+/// The cause that a known line points to, and how much the line says by itself.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Claim {
-    pub weight: Weight,
+pub struct LineMeaning {
+    pub weight: Significance,
     pub reading: Hypothesis,
     /// A sentence for the finding.
     pub words: &'static str,
-    /// The line is the same over TCP, so it counts only if the log shows that this one uses RDMA.
-    pub only_if: Option<Consumer>,
+    /// The line is the same over TCP, so it counts only if this software is seen to use RDMA.
+    pub only_if: Option<Software>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Weight {
+pub enum Significance {
     /// A failure that names its cause.
     Fault,
     /// Something is wrong, and may not have failed yet.
@@ -264,15 +285,15 @@ pub enum Weight {
     Symptom,
 }
 
-impl Weight {
-    pub const fn claim(self, reading: Hypothesis, words: &'static str) -> Claim {
-        Claim { weight: self, reading, words, only_if: None }
+impl Significance {
+    pub(crate) const fn of(self, reading: Hypothesis, words: &'static str) -> LineMeaning {
+        LineMeaning { weight: self, reading, words, only_if: None }
     }
 }
 
 /// Software that runs over TCP as well.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Consumer {
+pub enum Software {
     Nfs,
     Nvme,
     Nccl,
@@ -315,12 +336,12 @@ mod tests {
         for text in
             ["status=12", "wc-status = 0xC", "status=retry_exc_err", "status=IBV_WC_RETRY_EXC_ERR"]
         {
-            assert_eq!(text.parse(), Ok(Value::Status(WcStatus::RETRY_EXC_ERR)), "{text}");
+            assert_eq!(text.parse(), Ok(Code::Status(WcStatus::RETRY_EXC_ERR)), "{text}");
         }
-        assert_eq!("errno=-110".parse(), Ok(Value::Errno(Errno::ETIMEDOUT)));
-        assert_eq!("async=IBV_EVENT_PORT_ERR".parse(), Ok(Value::Async(AsyncEvent::PORT_ERR)));
+        assert_eq!("errno=-110".parse(), Ok(Code::Errno(Errno::ETIMEDOUT)));
+        assert_eq!("async=IBV_EVENT_PORT_ERR".parse(), Ok(Code::Async(AsyncEvent::PORT_ERR)));
         for text in ["12", "status=", "status=-12", "colour=1", "vendor=f5", "status=99999999999"] {
-            assert!(text.parse::<Value>().is_err(), "{text}");
+            assert!(text.parse::<Code>().is_err(), "{text}");
         }
     }
 }

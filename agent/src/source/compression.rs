@@ -80,7 +80,10 @@ impl<R: Read> Read for Decompressed<R> {
         };
         read.map_err(|error| match error.raw_os_error() {
             Some(_) => error,
-            None => io::Error::new(error.kind(), format!("cannot decompress {name}: {error}")),
+            None => io::Error::new(
+                error.kind(),
+                format!("cannot decompress {name}: {error}; check it with `{name} -dc`"),
+            ),
         })
     }
 }

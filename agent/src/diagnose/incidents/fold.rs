@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Incident, IncidentTracker};
 use crate::diagnose::signal::{Scope, Signal, Strength};
 use crate::diagnose::state::{LogRun, PortId, QpId, port_of, qp_of};
-use crate::model::fact::Weight;
+use crate::model::fact::Significance;
 use crate::model::{Cause, Mono, Name, Peer, Subject};
 
 /// Effects can be seen this long before their cause.
@@ -230,14 +230,16 @@ fn fits_in_log(root: &Signal, root_run: &LogRun, effect: &Signal, effect_run: &L
         || root.cause().explains(effect.cause())
         || (effect.strength == Strength::Aftermath
             && effect.hypothesis.alternatives.contains(&root.cause()));
-    match root_run.claim.weight {
-        Weight::Symptom if root.cause() == Cause::Harmless => effect.cause() == Cause::Harmless,
-        Weight::Fault | Weight::Symptom => can_explain(root.cause(), effect),
-        Weight::Caution => is_pointed_to,
-        Weight::Hint => {
+    match root_run.meaning.weight {
+        Significance::Symptom if root.cause() == Cause::Harmless => {
+            effect.cause() == Cause::Harmless
+        }
+        Significance::Fault | Significance::Symptom => can_explain(root.cause(), effect),
+        Significance::Caution => is_pointed_to,
+        Significance::Hint => {
             is_pointed_to
                 && !root_run.ended_before(effect_run)
-                && effect_run.claim.weight != Weight::Hint
+                && effect_run.meaning.weight != Significance::Hint
                 && effect.cause() != Cause::Harmless
         }
     }

@@ -361,5 +361,5 @@ impl Incident {
 }
 
 fn is_hint(signal: &Signal) -> bool {
-    signal.log_run().is_some_and(|run| run.claim.weight == fact::Weight::Hint)
+    signal.log_run().is_some_and(|run| run.meaning.weight == fact::Significance::Hint)
 }

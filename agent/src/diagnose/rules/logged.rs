@@ -5,54 +5,59 @@ use crate::diagnose::signal::{Scope, Signal, Strength};
 use crate::diagnose::state::{LogRun, LogRuns};
 use crate::knowledge::{calls, cm_events, device_events, statuses, vendor_codes};
 use crate::model::Cause::*;
-use crate::model::fact::Weight::{self, *};
-use crate::model::fact::{Claim, Clue, Mention, Sign, Value};
+use crate::model::fact::Significance::{self, *};
+use crate::model::fact::{Code, LineMeaning, LogMessage, Mention, Statement};
 use crate::model::*;
 
 /// What one mention shows, if anything.
-pub fn claim(clue: &Clue, mention: &Mention) -> Option<Claim> {
+pub fn meaning(message: &LogMessage, mention: &Mention) -> Option<LineMeaning> {
     let (weight, hypothesis) = match mention.sign {
-        Sign::Shows(claim) => return Some(claim),
-        Sign::States(value) => of_value(value, clue, mention)?,
-        Sign::Failed(call) => {
-            let (weight, hypothesis) = calls::meaning(call, clue.errno_near(mention));
-            let says_more =
-                |it: &Mention| matches!(it.sign, Sign::Shows(claim) if claim.weight <= Caution);
-            (if clue.mentions.iter().any(says_more) { Symptom } else { weight }, hypothesis)
+        Statement::Shows(meaning) => return Some(meaning),
+        Statement::States(value) => of_value(value, message, mention)?,
+        Statement::Failed(call) => {
+            let (weight, hypothesis) = calls::meaning(call, message.errno_near(mention));
+            let says_more = |it: &Mention| matches!(it.sign, Statement::Shows(meaning) if meaning.weight <= Caution);
+            (if message.mentions.iter().any(says_more) { Symptom } else { weight }, hypothesis)
         }
-        Sign::Over(_) | Sign::Uses(_) | Sign::EthernetPort => return None,
+        Statement::Over(_) | Statement::Uses(_) | Statement::EthernetPort => return None,
     };
-    Some(weight.claim(hypothesis, ""))
+    Some(weight.of(hypothesis, ""))
 }
 
-fn of_value(value: Value, clue: &Clue, mention: &Mention) -> Option<(Weight, Hypothesis)> {
+fn of_value(
+    value: Code,
+    message: &LogMessage,
+    mention: &Mention,
+) -> Option<(Significance, Hypothesis)> {
     let is_alone = || {
-        let is_of_its_kind = |other: Value| other.parts().0 == value.parts().0;
-        let mut signs = clue.mentions.iter().map(|it| it.sign);
-        signs.all(|sign| matches!(sign, Sign::Uses(_)) || sign.value().is_some_and(is_of_its_kind))
+        let is_of_its_kind = |other: Code| other.parts().0 == value.parts().0;
+        let mut signs = message.mentions.iter().map(|it| it.sign);
+        signs.all(|sign| {
+            matches!(sign, Statement::Uses(_)) || sign.value().is_some_and(is_of_its_kind)
+        })
     };
     let fault_unless = |is_vague: bool| if is_vague { Symptom } else { Fault };
     Some(match value {
-        Value::Status(status) => {
-            let vendor_err = clue.values_near(mention).find_map(|it| match it {
-                Value::Vendor(code) => Some(code),
+        Code::Status(status) => {
+            let vendor_err = message.values_near(mention).find_map(|it| match it {
+                Code::Vendor(code) => Some(code),
                 _ => None,
             });
-            let driver = clue.subject.device.as_ref().and_then(Device::known_driver);
+            let driver = message.subject.device.as_ref().and_then(Device::known_driver);
             let hypothesis = statuses::meaning(status, vendor_err, driver)?;
             (fault_unless(hypothesis.cause == FlushOnly), hypothesis)
         }
-        Value::Vendor(code) if is_alone() => {
+        Code::Vendor(code) if is_alone() => {
             let hypothesis = statuses::meaning(vendor_codes::usual_status(code)?, None, None)?;
             (Symptom, hypothesis.at_most(Confidence::Possible))
         }
-        Value::Cm(event) => {
-            let reject_reason = clue.values_near(mention).find_map(|it| match it {
-                Value::Reject(reason) => Some(reason),
+        Code::Cm(event) => {
+            let reject_reason = message.values_near(mention).find_map(|it| match it {
+                Code::Reject(reason) => Some(reason),
                 _ => None,
             });
             let notice =
-                CmNotice { event, errno: clue.errno_near(mention), reject_reason, local: None };
+                CmNotice { event, errno: message.errno_near(mention), reject_reason, local: None };
             match cm_events::meaning(&notice) {
                 Some(hypothesis) => (
                     fault_unless(event == CmEvent::REJECTED && reject_reason.is_none()),
@@ -64,17 +69,17 @@ fn of_value(value: Value, clue: &Clue, mention: &Mention) -> Option<(Weight, Hyp
                 None => return None,
             }
         }
-        Value::Reject(reason) if !value.is_success() => (Fault, cm_events::of_reject(reason)),
-        Value::Async(event) => {
+        Code::Reject(reason) if !value.is_success() => (Fault, cm_events::of_reject(reason)),
+        Code::Async(event) => {
             let hypothesis = device_events::meaning(event)?;
             (fault_unless(hypothesis.confidence == Confidence::Possible), hypothesis)
         }
-        Value::Port(state) => (Fault, device_events::of_port_state(state, false)?),
-        Value::Errno(errno) if is_alone() && says_failure(&clue.text) => {
+        Code::Port(state) => (Fault, device_events::of_port_state(state, false)?),
+        Code::Errno(errno) if is_alone() && says_failure(&message.text) => {
             (Symptom, calls::of_stated_failure(errno)?)
         }
-        Value::Errno(errno) if is_alone() => (Symptom, calls::of_unknown_call(errno)?),
-        Value::Vendor(_) | Value::Reject(_) | Value::Errno(_) => return None,
+        Code::Errno(errno) if is_alone() => (Symptom, calls::of_unknown_call(errno)?),
+        Code::Vendor(_) | Code::Reject(_) | Code::Errno(_) => return None,
     })
 }
 
@@ -86,18 +91,19 @@ fn says_failure(text: &str) -> bool {
 
 /// A signal for each run of lines, once the whole log is read.
 pub fn conclude(log: &LogRuns) -> impl Iterator<Item = Signal> {
-    let is_of_rdma = |run: &&LogRun| run.claim.only_if.is_none_or(|it| log.consumers.contains(&it));
+    let is_of_rdma =
+        |run: &&LogRun| run.meaning.only_if.is_none_or(|it| log.consumers.contains(&it));
     log.runs.iter().filter(is_of_rdma).map(|run| signal(with_hindsight(run.clone(), log)))
 }
 
 /// What later lines make of a port's.
 fn with_hindsight(mut run: LogRun, log: &LogRuns) -> LogRun {
-    let Claim { weight, reading: hypothesis, .. } = &mut run.claim;
+    let LineMeaning { weight, reading: hypothesis, .. } = &mut run.meaning;
     match run.sign {
-        Sign::States(Value::Port(PortState::DOWN)) if log.some_port_is_up => {
+        Statement::States(Code::Port(PortState::DOWN)) if log.some_port_is_up => {
             (*weight, *hypothesis) = (Symptom, Hypothesis::possible(Harmless, &[PortDown]));
         }
-        Sign::States(Value::Port(state)) => {
+        Statement::States(Code::Port(state)) => {
             *hypothesis =
                 device_events::of_port_state(state, run.is_ethernet).unwrap_or(*hypothesis);
         }
@@ -111,7 +117,7 @@ fn with_hindsight(mut run: LogRun, log: &LogRuns) -> LogRun {
 }
 
 fn signal(run: LogRun) -> Signal {
-    let Claim { weight, reading: hypothesis, .. } = run.claim;
+    let LineMeaning { weight, reading: hypothesis, .. } = run.meaning;
     // Such a line may list devices that have no part in the failure.
     let is_a_list = weight == Hint && hypothesis.cause == WrongDevice;
     let subject = if is_a_list { Subject::default() } else { run.subject.clone() };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 
-use crate::model::fact::{Claim, Clock, Clue, Consumer, Mention, Sign, Value};
+use crate::model::fact::{Clock, Code, LineMeaning, LogMessage, Mention, Software, Statement};
 use crate::model::{AsyncEvent, Cause, Peer, PortState, Subject, WcStatus};
 
 /// Lines belong together within this time, or within this many lines if they bear no time.
@@ -56,10 +56,10 @@ pub struct Quote {
 /// Lines of one file, close together, that show the same.
 #[derive(Clone, Debug)]
 pub struct LogRun {
-    pub claim: Claim,
+    pub meaning: LineMeaning,
     /// What the first line stated, and the error number, reason or vendor code beside it.
-    pub sign: Sign,
-    pub detail: Option<Value>,
+    pub sign: Statement,
+    pub detail: Option<Code>,
     pub subject: Subject,
     /// The only file needs no name.
     pub file: Option<Arc<str>>,
@@ -83,7 +83,7 @@ pub struct LogRuns {
     /// In the order of their first lines.
     pub runs: Vec<LogRun>,
     /// The software that the log shows to run over RDMA.
-    pub consumers: Vec<Consumer>,
+    pub consumers: Vec<Software>,
     /// A listing shows a port that has a link.
     pub some_port_is_up: bool,
     files: usize,
@@ -99,38 +99,40 @@ impl LogRuns {
     /// Takes in a message: each of its mentions once, with what that one shows.
     pub fn add<'a>(
         &mut self,
-        clue: &Clue,
-        mentions: impl Iterator<Item = (&'a Mention, Option<Claim>)>,
+        message: &LogMessage,
+        mentions: impl Iterator<Item = (&'a Mention, Option<LineMeaning>)>,
     ) {
         let mut joined = Vec::new();
-        for (mention, claim) in mentions {
-            let position = Position { file: self.files, line: mention.line, clock: clue.clock };
-            self.note(clue, mention.sign, position);
-            let Some(claim) = claim else { continue };
-            let index = self.run_for(claim, clue, mention, position);
+        for (mention, meaning) in mentions {
+            let position = Position { file: self.files, line: mention.line, clock: message.clock };
+            self.note(message, mention.sign, position);
+            let Some(meaning) = meaning else { continue };
+            let index = self.run_for(meaning, message, mention, position);
             if !joined.contains(&index) {
-                let start = Position { line: clue.mentions[0].line, ..position };
-                self.runs[index].add(clue, mention, start, joined.is_empty());
+                let start = Position { line: message.mentions[0].line, ..position };
+                self.runs[index].add(message, mention, start, joined.is_empty());
                 joined.push(index);
             }
         }
     }
 
     /// Takes in what a mention says other than a fault.
-    fn note(&mut self, clue: &Clue, sign: Sign, position: Position) {
+    fn note(&mut self, message: &LogMessage, sign: Statement, position: Position) {
         match sign {
-            Sign::Uses(consumer) if !self.consumers.contains(&consumer) => {
+            Statement::Uses(consumer) if !self.consumers.contains(&consumer) => {
                 self.consumers.push(consumer)
             }
-            Sign::Over(cause) => self.end(cause, clue, position),
-            Sign::States(Value::Async(AsyncEvent::PORT_ACTIVE)) => {
-                self.end(Cause::PortDown, clue, position)
+            Statement::Over(cause) => self.end(cause, message, position),
+            Statement::States(Code::Async(AsyncEvent::PORT_ACTIVE)) => {
+                self.end(Cause::PortDown, message, position)
             }
-            Sign::States(Value::Port(state)) => self.some_port_is_up |= state.0 > PortState::DOWN.0,
+            Statement::States(Code::Port(state)) => {
+                self.some_port_is_up |= state.0 > PortState::DOWN.0
+            }
             // A listing gives the link layer after the state.
-            Sign::EthernetPort => {
+            Statement::EthernetPort => {
                 let is_listed = |run: &&mut LogRun| {
-                    run.lists_a_port() && run.subject.device == clue.subject.device
+                    run.lists_a_port() && run.subject.device == message.subject.device
                 };
                 self.runs
                     .last_mut()
@@ -142,11 +144,14 @@ impl LogRuns {
         }
     }
 
-    fn end(&mut self, cause: Cause, clue: &Clue, position: Position) {
+    fn end(&mut self, cause: Cause, message: &LogMessage, position: Position) {
         let is_ended = |run: &&mut LogRun| {
-            let is_same_peer =
-                run.subject.addr().zip(clue.subject.addr()).is_none_or(|(own, other)| own == other);
-            run.claim.reading.cause == cause && run.is_of_same_link(clue) && is_same_peer
+            let is_same_peer = run
+                .subject
+                .addr()
+                .zip(message.subject.addr())
+                .is_none_or(|(own, other)| own == other);
+            run.meaning.reading.cause == cause && run.is_of_same_link(message) && is_same_peer
         };
         if let Some(run) = self.runs.iter_mut().rev().find(is_ended) {
             run.recoveries += u64::from(run.ended.is_none());
@@ -156,16 +161,16 @@ impl LogRuns {
 
     fn run_for(
         &mut self,
-        claim: Claim,
-        clue: &Clue,
+        meaning: LineMeaning,
+        message: &LogMessage,
         mention: &Mention,
         position: Position,
     ) -> usize {
         let is_full = self.runs.len() >= MOST_RUNS;
         let is_alike = |run: &LogRun| {
-            run.claim == claim
+            run.meaning == meaning
                 && is_same_kind(run.sign, mention.sign)
-                && (is_full || run.is_of_same_link(clue))
+                && (is_full || run.is_of_same_link(message))
         };
         let continues = |&index: &usize| {
             let last = self.runs[index].last;
@@ -173,9 +178,9 @@ impl LogRuns {
         };
         self.runs.iter().rposition(is_alike).filter(continues).unwrap_or_else(|| {
             self.runs.push(LogRun {
-                claim,
+                meaning,
                 sign: mention.sign,
-                detail: detail(clue, mention),
+                detail: detail(message, mention),
                 subject: Subject::default(),
                 file: self.file.clone(),
                 first: position,
@@ -196,24 +201,24 @@ impl LogRuns {
 
 impl LogRun {
     /// Adds a message, which no other run may count if this one `counts` it.
-    fn add(&mut self, clue: &Clue, mention: &Mention, position: Position, counts: bool) {
+    fn add(&mut self, message: &LogMessage, mention: &Mention, position: Position, counts: bool) {
         let status = match mention.sign {
-            Sign::States(Value::Status(status)) => Some(status),
+            Statement::States(Code::Status(status)) => Some(status),
             _ => None,
         };
         (self.last, self.ended) = (position, None);
         self.messages += u64::from(counts);
         self.flushes += u64::from(status == Some(WcStatus::WR_FLUSH_ERR));
-        self.subject.fill_from(&clue.subject);
+        self.subject.fill_from(&message.subject);
         self.peers
-            .extend(clue.subject.peer.map(Peer::host).filter(|_| self.peers.len() < MOST_PEERS));
-        let shape = shape(clue);
+            .extend(message.subject.peer.map(Peer::host).filter(|_| self.peers.len() < MOST_PEERS));
+        let shape = shape(message);
         if let Some(quote) = self.quotes.iter_mut().find(|quote| quote.shape == shape) {
             quote.count += 1;
         } else if self.quotes.len() < MOST_QUOTES {
             self.quotes.push(Quote {
                 position,
-                text: clue.quote(mention),
+                text: message.quote(mention),
                 status,
                 shape,
                 count: 1,
@@ -225,7 +230,7 @@ impl LogRun {
 
     /// Whether it comes from a listing of ports, and not from an event.
     pub fn lists_a_port(&self) -> bool {
-        matches!(self.sign, Sign::States(Value::Port(_)))
+        matches!(self.sign, Statement::States(Code::Port(_)))
     }
 
     /// Whether it names as many peers as are kept.
@@ -248,16 +253,16 @@ impl LogRun {
     }
 
     /// Each link goes down and up by itself; other causes are not told apart by device.
-    fn is_of_same_link(&self, clue: &Clue) -> bool {
-        let devices = self.subject.device.as_ref().zip(clue.subject.device.as_ref());
-        (self.claim.reading.cause != Cause::PortDown && !self.lists_a_port())
+    fn is_of_same_link(&self, message: &LogMessage) -> bool {
+        let devices = self.subject.device.as_ref().zip(message.subject.device.as_ref());
+        (self.meaning.reading.cause != Cause::PortDown && !self.lists_a_port())
             || devices.is_none_or(|(own, other)| own.name == other.name && own.port == other.port)
     }
 }
 
-fn is_same_kind(a: Sign, b: Sign) -> bool {
+fn is_same_kind(a: Statement, b: Statement) -> bool {
     match (a, b) {
-        (Sign::States(a), Sign::States(b)) => {
+        (Statement::States(a), Statement::States(b)) => {
             std::mem::discriminant(&a) == std::mem::discriminant(&b)
         }
         _ => a == b,
@@ -265,22 +270,22 @@ fn is_same_kind(a: Sign, b: Sign) -> bool {
 }
 
 /// The value that goes with a mention's own.
-fn detail(clue: &Clue, mention: &Mention) -> Option<Value> {
-    clue.values_near(mention).find(|value| match mention.sign {
-        Sign::States(Value::Status(_)) => matches!(value, Value::Vendor(1..)),
-        Sign::States(Value::Cm(_)) => matches!(value, Value::Reject(_) | Value::Errno(_)),
-        Sign::Failed(_) => matches!(value, Value::Errno(_)),
+fn detail(message: &LogMessage, mention: &Mention) -> Option<Code> {
+    message.values_near(mention).find(|value| match mention.sign {
+        Statement::States(Code::Status(_)) => matches!(value, Code::Vendor(1..)),
+        Statement::States(Code::Cm(_)) => matches!(value, Code::Reject(_) | Code::Errno(_)),
+        Statement::Failed(_) => matches!(value, Code::Errno(_)),
         _ => false,
     })
 }
 
 /// A hash of the codes that a message states, and of its words that have no digit.
-fn shape(clue: &Clue) -> u64 {
+fn shape(message: &LogMessage) -> u64 {
     let mut hasher = DefaultHasher::new();
-    for value in clue.mentions.iter().filter_map(|mention| mention.sign.value()) {
+    for value in message.mentions.iter().filter_map(|mention| mention.sign.value()) {
         hasher.write_u32(value.parts().1);
     }
-    let words = clue.text.as_bytes().split(|byte| !byte.is_ascii_alphanumeric());
+    let words = message.text.as_bytes().split(|byte| !byte.is_ascii_alphanumeric());
     words.filter(|word| !word.iter().any(u8::is_ascii_digit)).for_each(|word| hasher.write(word));
     hasher.finish()
 }

@@ -7,7 +7,7 @@ use crate::diagnose::incidents::Incident;
 use crate::diagnose::signal::Signal;
 use crate::diagnose::state::{LogRun, Quote};
 use crate::knowledge::drivers;
-use crate::model::fact::{Call, Sign, Value, Weight, place};
+use crate::model::fact::{Call, Code, Significance, Statement, place};
 use crate::model::{Cause, CmEvent, Evidence};
 
 const MOST_EVIDENCE: usize = 8;
@@ -32,7 +32,7 @@ pub fn describe(root: &LogRun, incident: &Incident) -> Description {
             text += &format!(" {flushes} more requests were discarded as a result.")
         }
     }
-    let of_its_cause = runs.iter().filter(|run| run.claim.reading.cause == incident.cause());
+    let of_its_cause = runs.iter().filter(|run| run.meaning.reading.cause == incident.cause());
     if let Some((file, end)) =
         of_its_cause.max_by_key(|run| run.last.order()).and_then(|run| run.ended.as_ref())
     {
@@ -45,50 +45,52 @@ pub fn describe(root: &LogRun, incident: &Incident) -> Description {
     Description {
         truncated: quotes.len() > MOST_EVIDENCE || runs.iter().any(|run| run.truncated),
         evidence: quotes.into_iter().take(MOST_EVIDENCE).map(evidence).collect(),
-        alternative: otherwise.filter(|_| root.claim.weight == Weight::Hint),
+        alternative: otherwise.filter(|_| root.meaning.weight == Significance::Hint),
         ..Description::sentence(text)
     }
 }
 
 /// What the run's first line says, with its codes decoded.
 fn statement(run: &LogRun) -> String {
-    let decoded = |value: Value| format!("{value}, {}", value.meaning(run.subject.driver_name()));
+    let decoded = |value: Code| format!("{value}, {}", value.meaning(run.subject.driver_name()));
     match (run.sign, run.detail) {
-        _ if run.claim.reading.cause == Cause::LinkFlapping && run.recoveries > 0 => {
+        _ if run.meaning.reading.cause == Cause::LinkFlapping && run.recoveries > 0 => {
             format!("A link went down and came back {} times.", run.recoveries)
         }
-        _ if run.claim.reading.cause == Cause::Harmless && run.lists_a_port() => {
+        _ if run.meaning.reading.cause == Cause::Harmless && run.lists_a_port() => {
             "A port is down while another has a link. That is no fault if it is unused.".into()
         }
         _ if run.is_ethernet
-            && run.sign != Sign::States(Value::Port(crate::model::PortState::DOWN)) =>
+            && run.sign != Statement::States(Code::Port(crate::model::PortState::DOWN)) =>
         {
             "An Ethernet port has a link, and its driver has not activated it.".into()
         }
-        (Sign::States(value), detail) => {
+        (Statement::States(value), detail) => {
             let label =
-                if matches!(detail, Some(Value::Vendor(_))) { "Vendor code" } else { "Reason:" };
+                if matches!(detail, Some(Code::Vendor(_))) { "Vendor code" } else { "Reason:" };
             let detail = detail.map(|detail| format!(" {label} {}.", decoded(detail)));
             format!("{}: {}.{}", what_failed(value), decoded(value), detail.unwrap_or_default())
         }
-        (Sign::Failed(call), Some(errno)) => format!("{}: {}.", failed_call(call), decoded(errno)),
-        (Sign::Failed(call), None) => {
+        (Statement::Failed(call), Some(errno)) => {
+            format!("{}: {}.", failed_call(call), decoded(errno))
+        }
+        (Statement::Failed(call), None) => {
             format!("{}, and the line does not say why.", failed_call(call))
         }
-        _ => run.claim.words.to_owned(),
+        _ => run.meaning.words.to_owned(),
     }
 }
 
-fn what_failed(value: Value) -> &'static str {
+fn what_failed(value: Code) -> &'static str {
     match value {
-        Value::Status(_) => "A request failed",
-        Value::Vendor(_) => "A request failed with a vendor code",
-        Value::Cm(CmEvent::DISCONNECTED) => "A connection ended with requests outstanding",
-        Value::Cm(_) => "A connection failed",
-        Value::Reject(_) => "The peer rejected a connection",
-        Value::Async(_) => "The adapter reported an event",
-        Value::Port(_) => "A port is not active",
-        Value::Errno(_) => "An RDMA operation failed",
+        Code::Status(_) => "A request failed",
+        Code::Vendor(_) => "A request failed with a vendor code",
+        Code::Cm(CmEvent::DISCONNECTED) => "A connection ended with requests outstanding",
+        Code::Cm(_) => "A connection failed",
+        Code::Reject(_) => "The peer rejected a connection",
+        Code::Async(_) => "The adapter reported an event",
+        Code::Port(_) => "A port is not active",
+        Code::Errno(_) => "An RDMA operation failed",
     }
 }
 
@@ -144,7 +146,7 @@ fn evidence((file, quote, count): Cited) -> Evidence {
     Evidence { status: quote.status, ..Evidence::new(None, "log.line", message) }
 }
 
-impl Value {
+impl Code {
     /// What it means, as a clause. `driver` matters to vendor codes only.
     pub fn meaning(self, driver: Option<&str>) -> String {
         let meaning = match self {

@@ -1,4 +1,4 @@
-//! Takes off what journals, terminals, mail and web pages put on a line.
+//! Removes what journals, terminals, mail and web pages add to a line.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::model::fact::Clock;
 
 /// Only the tags of mail, since logs are full of other things in angle brackets.
-const DRESSING: &str = concat!(
+const MARKUP: &str = concat!(
     r"(?-u)(?P<colour>(?:\x1b|\^\[|#033|\\x1b|\\u001b)\[[0-9;?]*[A-Za-z])",
     r"|(?P<break>(?i:</?(?:br|div|p|pre|li|tr|blockquote)(?: (?u:[^<>])*)?/?>)|#012|=0A=?$)",
     r"|(?P<tag>(?i:</?(?:wbr|span|font|a|b|i|u|em|strong|tt|code|td|o:p|html|body)(?: (?u:[^<>])*)?/?>))",
@@ -19,7 +19,6 @@ const DRESSING: &str = concat!(
 
 /// The message and time of a line of `journalctl -o json`, or of a container's JSON log.
 pub fn journal(line: &[u8]) -> Option<(Vec<u8>, Option<Clock>)> {
-    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
     let mut entry: Value = line.starts_with(b"{").then(|| serde_json::from_slice(line).ok())??;
     let micros = entry["__REALTIME_TIMESTAMP"].as_str().and_then(|text| text.parse::<u64>().ok());
     let key = if entry.get("MESSAGE").is_some() { "MESSAGE" } else { "log" };
@@ -32,8 +31,8 @@ pub fn journal(line: &[u8]) -> Option<(Vec<u8>, Option<Clock>)> {
 }
 
 /// The text without colours, tags, entities and invisible characters. A `<br>` becomes a newline.
-pub fn undress(line: &[u8]) -> Cow<'_, str> {
-    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(DRESSING).ok());
+pub fn strip_markup(line: &[u8]) -> Cow<'_, str> {
+    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(MARKUP).ok());
     let mut text = String::from_utf8_lossy(line);
     if let Some(Cow::Owned(bare)) = PATTERN.as_ref().map(|it| it.replace_all(&text, replacement)) {
         text = bare.into();
@@ -92,8 +91,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn dressing_goes_and_a_log_s_own_brackets_stay() {
+    fn markup_goes_and_a_log_s_own_brackets_stay() {
         let line = "\x1b[1;31mwc.sta<wbr>tus\x1b[0m&nbsp;=3D 5<br/>post-&gt;buf &#x60;a&#39; eth0<0> qp=20 é";
-        assert_eq!(undress(line.as_bytes()), "wc.status = 5\npost->buf `a' eth0<0> qp=20 é");
+        assert_eq!(strip_markup(line.as_bytes()), "wc.status = 5\npost->buf `a' eth0<0> qp=20 é");
     }
 }

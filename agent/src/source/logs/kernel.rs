@@ -3,7 +3,7 @@
 pub use crate::knowledge::kernel_log::concerns_rdma;
 use crate::knowledge::kernel_log::{self, FAILED_ALLOCATION};
 use crate::model::Cause;
-use crate::model::fact::Claim;
+use crate::model::fact::LineMeaning;
 
 /// A stack trace follows its heading within this many lines.
 const STACK_LINES: u32 = 80;
@@ -14,7 +14,7 @@ pub struct Fault {
     pub cause: Cause,
     /// The earlier line that announced it, if this one is only a frame of its stack.
     pub heading: Option<String>,
-    pub(crate) claim: Claim,
+    pub(crate) meaning: LineMeaning,
 }
 
 #[derive(Default)]
@@ -35,11 +35,15 @@ impl Faults {
             *left -= 1;
             *left == 0 || ends_stack()
         });
-        let claim = match heading {
+        let meaning = match heading {
             Some(_) => kernel_log::meaning(&format!("{FAILED_ALLOCATION} {lower}")),
             None => kernel_log::meaning(lower),
         }?;
-        Some(Fault { cause: claim.reading.cause, heading: heading.map(|(text, _)| text), claim })
+        Some(Fault {
+            cause: meaning.reading.cause,
+            heading: heading.map(|(text, _)| text),
+            meaning,
+        })
     }
 
     /// Whether the lines to come matter, whatever their words.

@@ -1,25 +1,25 @@
-//! Logs and pasted output: bytes become lines, lines become messages, and messages give clues.
+//! Logs and pasted output: bytes become lines, lines are joined into messages, and each message is
+//! matched against `knowledge/log_formats`.
 
 mod clean;
 mod decode;
-mod formats;
+mod join;
 pub mod kernel;
-mod message;
-mod names;
-mod notes;
-mod pattern;
+mod mentions;
 pub mod progress;
 mod recognise;
 mod scan;
 mod stamp;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, Read};
 
 pub use crate::compat::source_logs::*;
-use crate::model::fact::Clue;
+use crate::model::fact::LogMessage;
 
 /// Reads a log to its end in constant memory, and returns how many lines it had.
-/// The clues that came before an error are given all the same.
-pub fn read(input: impl Read, found: impl FnMut(Clue)) -> io::Result<u64> {
+/// The messages that came before an error are given all the same.
+pub fn read(input: impl Read, found: impl FnMut(LogMessage)) -> io::Result<u64> {
     scan::scan(decode::text(input)?, found)
 }

@@ -1,13 +1,12 @@
 //! Finds what a message states and shows: by its format, and by the standard names in it.
 
-use super::formats::{Says, Section};
+use super::join::JoinedLines;
 use super::kernel::Faults;
-use super::message::Message;
-use super::names;
-use super::notes::{MOST_MENTIONS, Notes};
-use super::pattern::{self, Found};
+use super::mentions::{MOST_MENTIONS, Mentions};
+use crate::knowledge::log_formats::pattern::{self, Match};
+use crate::knowledge::log_formats::{RowKind, Section};
 use crate::knowledge::log_words as words;
-use crate::model::fact::{Clue, Sign, Value};
+use crate::model::fact::{Code, LogMessage, Statement};
 use crate::model::*;
 
 #[derive(Default)]
@@ -26,51 +25,56 @@ impl Recogniser {
         self.faults.is_in_stack() || self.sections.iter().any(|&(_, last)| line <= last)
     }
 
-    pub fn read(&mut self, message: Message) -> Option<Clue> {
+    pub fn read(&mut self, message: JoinedLines) -> Option<LogMessage> {
         let line = message.line_at(0);
         self.sections.retain(|&(_, last)| line <= last);
-        let mut notes =
-            Notes { message: &message, mentions: Vec::new(), subject: Subject::default() };
+        let mut mentions = Mentions::new(&message);
         let (mut calls, mut steps) = (Vec::new(), Vec::new());
-        for pattern in pattern::cued(&message.lower) {
+        for pattern in pattern::candidates(&message.lower) {
             if pattern.format.under.is_some_and(|section| !self.is_in(section)) {
                 continue;
             }
             for found in pattern.find(&message.lower).take(MOST_MENTIONS) {
-                let is_common = pattern.format.is_common;
-                if is_common && !words::surely_speaks_of_rdma(message.around(found.span.end)) {
+                let needs_rdma_word = pattern.format.needs_rdma_word;
+                if needs_rdma_word && !words::surely_speaks_of_rdma(message.around(found.span.end))
+                {
                     continue;
                 }
-                match pattern.format.says {
-                    Says::Sign(Sign::Failed(call)) if is_common => {
+                match pattern.format.kind {
+                    RowKind::States(Statement::Failed(call)) if needs_rdma_word => {
                         steps.push((found.span.clone(), call))
                     }
-                    Says::Opens(section) => self.open(section, &found, &message),
-                    Says::Names(call) => calls.push((found.span.clone(), call)),
-                    Says::Sign(Sign::Failed(call)) => notes.add_failure(found.span.clone(), call),
-                    Says::Sign(sign) => notes.add(found.span.clone(), sign),
-                    Says::Values => {}
+                    RowKind::Opens(section) => self.open(section, &found, &message),
+                    RowKind::Function(call) => calls.push((found.span.clone(), call)),
+                    RowKind::States(Statement::Failed(call)) => {
+                        mentions.add_failure(found.span.clone(), call)
+                    }
+                    RowKind::States(sign) => mentions.add(found.span.clone(), sign),
+                    RowKind::Codes => {}
                 }
-                notes.fill(&found);
+                mentions.fill(&found);
             }
         }
         let fault = self.faults.see(&message.text, &message.lower);
         if let Some(fault) = &fault {
-            notes.add(0..message.text.len(), Sign::Shows(fault.claim));
+            mentions.add(0..message.text.len(), Statement::Shows(fault.meaning));
         }
-        names::named(&message).for_each(|(span, value)| notes.add(span, Sign::States(value)));
+        for (span, code) in std::mem::take(&mut mentions.named) {
+            mentions.add(span, Statement::States(code));
+        }
         for (span, call) in calls {
-            if notes.has_failed(&span) {
-                notes.add_failure(span, call);
+            if mentions.has_failed(&span) {
+                mentions.add_failure(span, call);
             }
         }
         // Plain words say less than a function's name or a known format.
-        if notes.failures().next().is_none() {
-            steps.into_iter().for_each(|(span, call)| notes.add_failure(span, call));
+        if mentions.failures().next().is_none() {
+            steps.into_iter().for_each(|(span, call)| mentions.add_failure(span, call));
         }
-        let Notes { mentions, mut subject, .. } = notes.finish()?;
+        let Mentions { mentions, mut subject, .. } = mentions.finish()?;
         subject.fill_from(&words::subject(&message.text));
-        let is_of_a_port = |sign| matches!(sign, Sign::States(Value::Port(_)) | Sign::EthernetPort);
+        let is_of_a_port =
+            |sign| matches!(sign, Statement::States(Code::Port(_)) | Statement::EthernetPort);
         let lists_port = mentions.iter().any(|it| is_of_a_port(it.sign));
         if lists_port && self.is_in(Section::Ports) {
             subject.fill_from(&self.listed);
@@ -82,14 +86,14 @@ impl Recogniser {
             }
             _ => message.text,
         };
-        Some(Clue { text, clock: message.clock, subject, mentions })
+        Some(LogMessage { text, clock: message.clock, subject, mentions })
     }
 
     fn is_in(&self, section: Section) -> bool {
         self.sections.iter().any(|&(open, _)| open == section)
     }
 
-    fn open(&mut self, section: Section, found: &Found, message: &Message) {
+    fn open(&mut self, section: Section, found: &Match, message: &JoinedLines) {
         if section == Section::Ports {
             if let Some(name) = found.slot("device", &message.text) {
                 self.listed.device = Some(words::device_named(name, None));

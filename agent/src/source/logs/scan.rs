@@ -8,9 +8,9 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use memchr::{memchr, memchr_iter, memrchr};
 
 use super::clean;
-use super::message::{Message, may_continue};
+use super::join::{JoinedLines, may_continue};
 use super::recognise::Recogniser;
-use crate::model::fact::{Clock, Clue};
+use crate::model::fact::{Clock, LogMessage};
 
 pub const BLOCK: usize = 256 * 1024;
 /// A longer line is read in pieces of this size.
@@ -30,8 +30,8 @@ const KEYWORDS: [&str; 64] = [
     "fallback route", "memlock", "locked mem", "succeeded tr", "register mem", "remote address", "catastrophic",
 ];
 
-/// Gives the clues of a text, and returns how many lines it had.
-pub fn scan(mut input: impl Read, found: impl FnMut(Clue)) -> io::Result<u64> {
+/// Gives the recognised messages of a text, and returns how many lines it had.
+pub fn scan(mut input: impl Read, found: impl FnMut(LogMessage)) -> io::Result<u64> {
     let reader = Reader { pending: None, recogniser: Recogniser::default(), found };
     let mut scanner = Scanner { reader, line: 1, newline: b'\n', trailing: 0, folded: Vec::new() };
     let (mut block, mut first, mut unended) = (Vec::with_capacity(BLOCK), true, false);
@@ -65,7 +65,7 @@ struct Scanner<F> {
     folded: Vec<u8>,
 }
 
-impl<F: FnMut(Clue)> Scanner<F> {
+impl<F: FnMut(LogMessage)> Scanner<F> {
     fn block(&mut self, block: &[u8], every_line: bool) {
         self.fold(if every_line { &[] } else { block });
         let (mut at, mut keyword, mut due) = (0, None, 0);
@@ -138,12 +138,12 @@ impl<F: FnMut(Clue)> Scanner<F> {
 
 /// Cleans lines, joins them into messages, and passes on what those show.
 struct Reader<F> {
-    pending: Option<Message>,
+    pending: Option<JoinedLines>,
     recogniser: Recogniser,
     found: F,
 }
 
-impl<F: FnMut(Clue)> Reader<F> {
+impl<F: FnMut(LogMessage)> Reader<F> {
     fn line(&mut self, number: u64, raw: &[u8]) {
         match clean::journal(raw) {
             Some((message, clock)) => {
@@ -156,8 +156,9 @@ impl<F: FnMut(Clue)> Reader<F> {
     }
 
     fn text(&mut self, number: u64, raw: &[u8], clock: Option<Clock>) {
-        let text = clean::undress(raw);
-        if text.trim().is_empty() && raw.trim_ascii().is_empty() {
+        let text = clean::strip_markup(raw);
+        if text.trim().is_empty() && raw.iter().all(|byte| *byte == 0 || byte.is_ascii_whitespace())
+        {
             self.flush();
         }
         for mut rest in text.split(['\n', '\r']).map(clean::unquote) {
@@ -168,7 +169,7 @@ impl<F: FnMut(Clue)> Reader<F> {
                     Some(message) if message.is_continued_by(piece) => message.push(number, piece),
                     _ => {
                         self.flush();
-                        self.pending = Some(Message::new(number, piece, clock));
+                        self.pending = Some(JoinedLines::new(number, piece, clock));
                     }
                 }
             }
@@ -176,8 +177,9 @@ impl<F: FnMut(Clue)> Reader<F> {
     }
 
     fn flush(&mut self) {
-        if let Some(clue) = self.pending.take().and_then(|message| self.recogniser.read(message)) {
-            (self.found)(clue);
+        if let Some(message) = self.pending.take().and_then(|message| self.recogniser.read(message))
+        {
+            (self.found)(message);
         }
     }
 }

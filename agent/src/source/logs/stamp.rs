@@ -1,6 +1,9 @@
 //! The time with which a logger begins each message.
 
 use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
 
 use crate::model::fact::Clock;
 
@@ -10,54 +13,27 @@ pub struct Stamp {
     pub host: Range<usize>,
 }
 
-/// `[ 5120.401220]` at the start, or a time of day near it.
+/// `dmesg -r` puts the level first.
+const SINCE_BOOT: &str = r"^(?:<\d>)?\[ *(?P<seconds>\d{1,12})\.\d{4}";
+/// A time of day near the start. What follows it tells it from a GID or a MAC address.
+const OF_DAY: &str = concat!(
+    r"^(?:(?P<syslog>[A-Z].. ..? |.{10}T)|(?:.{0,39}?[^:0-9])??)(?P<time>\d\d:\d\d:\d\d)",
+    r"(?:(?:[.,+Z-]\S*)? (?P<host>\S+) \S+:(?: |$)|[^:0-9]|:[^0-9a-f]|$)",
+);
+
 pub fn stamp(line: &[u8]) -> Option<Stamp> {
-    running(line).map(|clock| Stamp { clock, host: 0..0 }).or_else(|| of_day(line))
-}
-
-fn running(line: &[u8]) -> Option<Clock> {
-    // `dmesg -r` puts the level first.
-    let line = if let [b'<', _, b'>', rest @ ..] = line { rest } else { line };
-    let inside = line.strip_prefix(b"[")?.trim_ascii_start();
-    let (seconds, rest) =
-        inside.split_at(inside.iter().take(12).take_while(|b| b.is_ascii_digit()).count());
-    let fraction = rest.strip_prefix(b".")?.get(..4)?;
-    (!seconds.is_empty() && fraction.iter().all(u8::is_ascii_digit))
-        .then(|| Clock::Running(number(seconds)))
-}
-
-fn of_day(line: &[u8]) -> Option<Stamp> {
-    let head = &line[..line.len().min(48)];
-    let is_time = |shape: &[u8]| {
-        shape
-            .iter()
-            .zip(b"00:00:00")
-            .all(|(&b, &like)| b == like || (like == b'0' && b.is_ascii_digit()))
-    };
-    let at = memchr::memchr_iter(b':', head)
-        .filter_map(|colon| colon.checked_sub(2))
-        .find(|&at| head.get(at..at + 8).is_some_and(is_time))?;
-    let (time, rest) = line[at..].split_at(8);
-    // A GID, a MAC address, or `host:12:34:567`.
-    if matches!(rest, [b':', b'0'..=b'9' | b'a'..=b'f', ..] | [b'0'..=b'9', ..]) {
-        return None;
-    }
-    let seconds = time.split(|&b| b == b':').fold(0, |sum, part| sum * 60 + number(part));
-    let is_syslog = matches!(
-        line[..at],
-        [b'A'..=b'Z', _, _, b' ', _, _, b' '] | [b'A'..=b'Z', _, _, b' ', _, b' ']
-    ) || (at == 11 && line[10] == b'T');
-    let mut spaces = memchr::memchr_iter(b' ', rest).map(|space| at + 8 + space);
-    let host = match (spaces.next(), spaces.next(), spaces.next()) {
-        // The host is followed by `program:`.
-        (Some(start), Some(end), tag)
-            if is_syslog && line[tag.unwrap_or(line.len()) - 1] == b':' =>
-        {
-            start + 1..end
+    static PATTERN: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(&format!("(?-u){SINCE_BOOT}|{OF_DAY}")).ok());
+    let found = PATTERN.as_ref()?.captures(line)?;
+    let clock = match found.name("time") {
+        Some(time) => {
+            let parts = time.as_bytes().split(|&byte| byte == b':');
+            Clock::OfDay(parts.fold(0, |sum, part| sum * 60 + number(part)))
         }
-        _ => 0..0,
+        None => Clock::Running(number(found.name("seconds")?.as_bytes())),
     };
-    Some(Stamp { clock: Clock::OfDay(seconds), host })
+    let host = found.name("syslog").and(found.name("host"));
+    Some(Stamp { clock, host: host.map_or(0..0, |host| host.range()) })
 }
 
 fn number(digits: &[u8]) -> u64 {

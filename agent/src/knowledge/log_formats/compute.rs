@@ -2,15 +2,15 @@
 
 use super::*;
 use crate::model::Cause::*;
-use crate::model::fact::Weight::*;
+use crate::model::fact::Significance::*;
 
 #[rustfmt::skip]
 pub const FORMATS: &[Format] = &[
     // NCCL
-    values(&[
+    codes(&[
         (r"got completion (?:from peer \S+ )?with (?:error |status=)(?:\w+\()?{status}", "NCCL WARN NET/IB : Got completion from peer 192.0.2.7<4100> with status=12 opcode=0 len=0 vendor err 129 (Recv)"),
     ]),
-    sign(Sign::Uses(Consumer::Nccl), &[
+    states(Statement::Uses(Software::Nccl), &[
         (r"net/ib ?: (?:no device|unable to|call to devices)", "NCCL INFO NET/IB : No device found."),
         (r"nccl \w+ failed to open libibverbs", "NCCL INFO Failed to open libibverbs.so[.1]"),
     ]),
@@ -21,7 +21,7 @@ pub const FORMATS: &[Format] = &[
     failed(Call::Open, &[(r"net/ib ?: unable to open device", "NCCL WARN NET/IB : Unable to open device mlx5_0")]),
     shows(Caution, Hypothesis::confirmed(TcpFallback), "NCCL could use no RDMA device, and runs over TCP sockets.", &[
         (r"using network socket", "NCCL INFO Using network Socket"),
-    ]).only_if(Consumer::Nccl),
+    ]).only_if(Software::Nccl),
     shows(Caution, Hypothesis::confirmed(TcpFallback), "NCCL_IB_DISABLE turns RDMA off, so NCCL runs over TCP sockets.", &[
         (r"nccl_ib_disable set by environment to 1", "NCCL INFO NCCL_IB_DISABLE set by environment to 1."),
     ]),
@@ -33,7 +33,7 @@ pub const FORMATS: &[Format] = &[
     ]),
 
     // UCX
-    values(&[
+    codes(&[
         (r"\(synd 0x{syndrome} vend 0x{vendor_hex}", "UCX  ERROR Transport retry count exceeded on mlx5_0:1/IB (synd 0x15 vend 0x81 hw_synd 0/0)"),
         (r"\bsyndrome 0x{syndrome} vendor 0x{vendor_hex}", "UCX  ERROR Error on QP 0x12 wqe[3]: Remote access (syndrome 0x13 vendor 0x88)"),
     ]),
@@ -56,7 +56,7 @@ pub const FORMATS: &[Format] = &[
     ]),
 
     // Open MPI
-    values(&[
+    codes(&[
         (r"status number {status} for wr_id", "btl_openib: error polling LP CQ with status RETRY EXCEEDED ERROR status number 12 for wr_id 1a opcode 0"),
         (r"error number: {async} \(ibv_event", "  Error number:      10 (IBV_EVENT_PORT_ERR)"),
     ]),

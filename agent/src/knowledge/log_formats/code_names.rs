@@ -5,10 +5,9 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 
-use super::message::Message;
-use crate::knowledge::log_words::{speaks_of_rdma, words};
-use crate::model::fact::Value;
-use crate::model::{AsyncEvent, CmEvent, Errno, PortState, RejectReason, WcStatus, vendor};
+use crate::knowledge::log_words::words;
+use crate::model::fact::Code;
+use crate::model::{AsyncEvent, CmEvent, Errno, PortState, RejectReason, WcStatus};
 
 /// By code: the kernel's string, then rdma-core's and others' where they differ.
 /// A `!` marks those that nothing but RDMA says.
@@ -61,56 +60,54 @@ const ASYNC_EVENTS: &[&str] = &[
 ];
 
 /// The kernel's strings for these are not their names with spaces.
-const OTHERS: &[(&str, Value)] = &[
-    ("address error", Value::Cm(CmEvent::ADDR_ERROR)),
-    ("address change", Value::Cm(CmEvent::ADDR_CHANGE)),
-    ("stale connection", Value::Reject(RejectReason::STALE_CONN)),
-    ("vendor option is not supported", Value::Reject(RejectReason::VENDOR_OPTION_NOT_SUPPORTED)),
-    ("!port_down (1)", Value::Port(PortState::DOWN)),
-    ("!port_init (2)", Value::Port(PortState::INIT)),
-    ("!port_armed (3)", Value::Port(PortState::ARMED)),
-    ("!port_active (4)", Value::Port(PortState::ACTIVE)),
+const OTHERS: &[(&str, Code)] = &[
+    ("address error", Code::Cm(CmEvent::ADDR_ERROR)),
+    ("address change", Code::Cm(CmEvent::ADDR_CHANGE)),
+    ("stale connection", Code::Reject(RejectReason::STALE_CONN)),
+    ("vendor option is not supported", Code::Reject(RejectReason::VENDOR_OPTION_NOT_SUPPORTED)),
+    ("!port_down (1)", Code::Port(PortState::DOWN)),
+    ("!port_init (2)", Code::Port(PortState::INIT)),
+    ("!port_armed (3)", Code::Port(PortState::ARMED)),
+    ("!port_active (4)", Code::Port(PortState::ACTIVE)),
 ];
 
 struct Name {
     text: String,
-    value: Value,
+    value: Code,
     /// It needs no context.
     distinct: bool,
 }
 
 static NAMES: LazyLock<Vec<Name>> = LazyLock::new(|| {
-    let mut names: Vec<(String, Value)> =
+    let mut names: Vec<(String, Code)> =
         OTHERS.iter().map(|&(text, value)| (text.into(), value)).collect();
-    let statuses = (0..).map(|code| Value::Status(WcStatus(code))).zip(STATUSES);
-    let events = (0..).map(|code| Value::Async(AsyncEvent(code))).zip(ASYNC_EVENTS);
+    let statuses = (0..).map(|code| Code::Status(WcStatus(code))).zip(STATUSES);
+    let events = (0..).map(|code| Code::Async(AsyncEvent(code))).zip(ASYNC_EVENTS);
     for (value, strings) in statuses.chain(events).filter(|(_, strings)| !strings.is_empty()) {
         names.extend(strings.split('|').map(|text| (text.into(), value)));
     }
-    let mut constants = |prefixes: &[&str], value: Value| {
+    let mut constants = |prefixes: &[&str], value: Code| {
         let name = value.parts().2.unwrap_or_default().to_ascii_lowercase();
         names.extend(prefixes.iter().map(|prefix| (format!("{prefix}{name}"), value)));
         match value {
-            Value::Cm(_) | Value::Reject(_) => names.push((name.replace('_', " "), value)),
-            Value::Errno(errno) => names.push((errno.meaning().to_ascii_lowercase(), value)),
+            Code::Cm(_) | Code::Reject(_) => names.push((name.replace('_', " "), value)),
+            Code::Errno(errno) => names.push((errno.meaning().to_ascii_lowercase(), value)),
             _ => {}
         }
     };
     for &status in WcStatus::KNOWN {
         let vague =
             [WcStatus::SUCCESS, WcStatus::FATAL_ERR, WcStatus::GENERAL_ERR].contains(&status);
-        constants(&["!wc_", if vague { "" } else { "!" }], Value::Status(status));
+        constants(&["!wc_", if vague { "" } else { "!" }], Code::Status(status));
     }
-    CmEvent::KNOWN.iter().for_each(|&it| constants(&["!cm_event_", ""], Value::Cm(it)));
-    RejectReason::KNOWN.iter().for_each(|&it| constants(&["!cm_rej_", ""], Value::Reject(it)));
+    CmEvent::KNOWN.iter().for_each(|&it| constants(&["!cm_event_", ""], Code::Cm(it)));
+    RejectReason::KNOWN.iter().for_each(|&it| constants(&["!cm_rej_", ""], Code::Reject(it)));
     AsyncEvent::KNOWN
         .iter()
-        .for_each(|&it| constants(&["!ibv_event_", "!ib_event_", ""], Value::Async(it)));
-    PortState::KNOWN
-        .iter()
-        .for_each(|&it| constants(&["!ibv_port_", "!ib_port_"], Value::Port(it)));
-    Errno::KNOWN.iter().for_each(|&it| constants(&[""], Value::Errno(it)));
-    let name = |(text, value): (String, Value)| Name {
+        .for_each(|&it| constants(&["!ibv_event_", "!ib_event_", ""], Code::Async(it)));
+    PortState::KNOWN.iter().for_each(|&it| constants(&["!ibv_port_", "!ib_port_"], Code::Port(it)));
+    Errno::KNOWN.iter().for_each(|&it| constants(&[""], Code::Errno(it)));
+    let name = |(text, value): (String, Code)| Name {
         distinct: text.starts_with('!'),
         text: text.trim_start_matches('!').into(),
         value,
@@ -118,24 +115,41 @@ static NAMES: LazyLock<Vec<Name>> = LazyLock::new(|| {
     names.into_iter().map(name).collect()
 });
 
-/// The values that a message names. Whether an error number is RDMA's is left to the caller.
-pub fn named(message: &Message) -> impl Iterator<Item = (Range<usize>, Value)> {
+/// The status that has this string.
+pub fn status_called(text: &str) -> Option<WcStatus> {
+    NAMES.iter().find_map(|name| match name.value {
+        Code::Status(status) if name.text == text => Some(status),
+        _ => None,
+    })
+}
+
+/// The codes that a message names. Whether an error number is RDMA's is left to the caller.
+/// `is_of_rdma` tells whether the text around an offset is about RDMA.
+pub fn find(
+    text: &str,
+    lower: &str,
+    is_of_rdma: impl Fn(usize) -> bool,
+) -> Vec<(Range<usize>, Code)> {
     static SEARCH: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
         let texts = NAMES.iter().map(|name| &name.text);
         AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(texts).ok()
     });
-    let found = SEARCH.iter().flat_map(|search| search.find_iter(&message.lower));
-    found.filter_map(|found| {
-        Some((
-            found.range(),
-            meant(NAMES.get(found.pattern().as_usize())?, message, found.range())?,
-        ))
-    })
+    let found = SEARCH.iter().flat_map(|search| search.find_iter(lower));
+    found
+        .filter_map(|found| Some((found.range(), NAMES.get(found.pattern().as_usize())?)))
+        .filter(|(span, name)| is_meant(name, text, lower, span.clone(), || is_of_rdma(span.start)))
+        .map(|(span, name)| (span, name.value))
+        .collect()
 }
 
-/// The value, if that is what the words mean here.
-fn meant(name: &Name, message: &Message, span: Range<usize>) -> Option<Value> {
-    let lower = &message.lower;
+/// Whether the words at `span` stand for the code here.
+fn is_meant(
+    name: &Name,
+    text: &str,
+    lower: &str,
+    span: Range<usize>,
+    of_rdma: impl Fn() -> bool,
+) -> bool {
     let before = &lower[lower.floor_char_boundary(span.start.saturating_sub(80))..span.start];
     let after = &lower[span.end..lower.floor_char_boundary(span.end + 24)];
     let in_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
@@ -144,45 +158,33 @@ fn meant(name: &Name, message: &Message, span: Range<usize>) -> Option<Value> {
         || after.starts_with(in_word)
         || is_not_stated(before)
     {
-        return None;
+        return false;
     }
     let numbered = is_numbered(before, after, name.value.parts().1);
     let led_by = |leads: &[&str]| leads.iter().any(|lead| before.contains(lead));
-    let of_rdma = || speaks_of_rdma(message.around(span.start));
     let is_phrase = name.text.contains([' ', '_']);
-    let sure = match name.value {
-        // mlx5 words its syndrome as if it were a status.
-        Value::Status(status)
-            if before.contains(": qp ")
-                && before.ends_with(" error: ")
-                && after.starts_with(" (0x") =>
-        {
-            return vendor::status_of_syndrome(status.0).map(Value::Status);
-        }
+    match name.value {
         _ if name.distinct => true,
-        Value::Status(WcStatus::FATAL_ERR | WcStatus::GENERAL_ERR | WcStatus::SUCCESS) => {
+        Code::Status(WcStatus::FATAL_ERR | WcStatus::GENERAL_ERR | WcStatus::SUCCESS) => {
             numbered && of_rdma()
         }
-        Value::Status(WcStatus::REM_ABORT_ERR | WcStatus::WR_FLUSH_ERR) => {
+        Code::Status(WcStatus::REM_ABORT_ERR | WcStatus::WR_FLUSH_ERR) => {
             (numbered || led_by(&["status", "completion"])) && of_rdma()
         }
-        Value::Status(_) => numbered || led_by(&["completion", "wc", "work request"]) || of_rdma(),
-        // SPDK says this of a failed completion.
-        Value::Async(AsyncEvent::CQ_ERR) if after.starts_with(" on cq 0x") => false,
-        Value::Async(_) => {
+        Code::Status(_) => numbered || led_by(&["completion", "wc", "work request"]) || of_rdma(),
+        Code::Async(_) => {
             led_by(&["async event", "async error"])
                 || ((numbered || led_by(&["event"])) && of_rdma())
         }
-        Value::Cm(_) => {
+        Code::Cm(_) => {
             let is_event = words(before).last().is_some_and(|(_, word)| word == "event")
                 || after.starts_with(" event");
             (numbered && after.contains("): status")) || ((numbered || is_event) && of_rdma())
         }
-        Value::Reject(_) => led_by(&["rej"]) && (numbered || is_phrase) && of_rdma(),
-        Value::Errno(_) => is_phrase || !message.text[span].contains(char::is_lowercase),
-        Value::Vendor(_) | Value::Port(_) => false,
-    };
-    sure.then_some(name.value)
+        Code::Reject(_) => led_by(&["rej"]) && (numbered || is_phrase) && of_rdma(),
+        Code::Errno(_) => is_phrase || !text[span].contains(char::is_lowercase),
+        Code::Vendor(_) | Code::Port(_) => false,
+    }
 }
 
 /// Pasted source code, and what a program hoped for.
@@ -207,13 +209,14 @@ fn is_numbered(before: &str, after: &str, code: u32) -> bool {
 mod tests {
     use super::*;
 
-    fn values(line: &str) -> Vec<Value> {
-        named(&Message::new(1, line, None)).map(|(_, value)| value).collect()
+    fn values(line: &str) -> Vec<Code> {
+        let lower = line.to_ascii_lowercase();
+        find(line, &lower, |_| lower.contains("rdma")).into_iter().map(|(_, code)| code).collect()
     }
 
     #[test]
     fn every_string_is_known_beside_its_number() {
-        for name in NAMES.iter().filter(|name| !matches!(name.value, Value::Errno(_))) {
+        for name in NAMES.iter().filter(|name| !matches!(name.value, Code::Errno(_))) {
             let line = format!("app: rdma rej: {} ({})", name.text, name.value.parts().1);
             assert_eq!(values(&line), [name.value], "{line}");
         }
@@ -232,11 +235,5 @@ mod tests {
         ] {
             assert_eq!(values(line), [], "{line}");
         }
-    }
-
-    #[test]
-    fn mlx5_s_words_are_those_of_its_syndrome() {
-        let line = "mlx5_0/1: QP 77 error: fatal error (0x88 0x0 0x0)";
-        assert_eq!(values(line), [Value::Status(WcStatus::REM_ACCESS_ERR)]);
     }
 }

@@ -3,23 +3,23 @@
 use super::*;
 use crate::model::Cause::*;
 use crate::model::CmEvent;
-use crate::model::fact::{Value, Weight::*};
+use crate::model::fact::{Code, Significance::*};
 
 #[rustfmt::skip]
 pub const FORMATS: &[Format] = &[
     // Gluster
-    values(&[
+    codes(&[
         (r"wc\.vendor_err = {vendor}", "send work request on `mlx5_1' returned error wc.status = 5, wc.vendor_err = 245"),
         (r"recv work request on \S+ returned error \({status}\)", "0-rpc-transport/rdma: recv work request on `mlx4_0' returned error (5)"),
     ]),
-    sign(Sign::Uses(Consumer::Gluster), &[(r"rpc-transport(?:/|: ')rdma", "0-rpc-transport: 'rdma' initialization failed")]),
+    states(Statement::Uses(Software::Gluster), &[(r"rpc-transport(?:/|: ')rdma", "0-rpc-transport: 'rdma' initialization failed")]),
     failed(Call::Open, &[
         (r"event channel creation failed", "0-rpc-transport/rdma: rdma_cm event channel creation failed [No such device]"),
         (r"failed to initialize ib device", "0-rdma.management: Failed to initialize IB Device"),
     ]),
     shows(Hint, Hypothesis::likely(Harmless, &[NoDevice]), "glusterd tries RDMA at every start, and carried on over TCP. That matters only if a volume is meant to use RDMA.", &[
         (r"listeners failed, continuing with succeeded transport", "0-management: creation of 1 listeners failed, continuing with succeeded transport"),
-    ]).only_if(Consumer::Gluster),
+    ]).only_if(Software::Gluster),
     shows(Caution, Hypothesis::confirmed(ModuleMissing), "Gluster's own RDMA transport is not installed: it is the package glusterfs-rdma, which Gluster 8 dropped. Volumes over TCP do not need it.", &[
         (r"rpc-transport/rdma\.so: cannot open", "0-rpc-transport: /usr/lib/glusterfs/6.3/rpc-transport/rdma.so: cannot open shared object file"),
         (r"transport-type 'rdma' is not valid", "volume 'rdma.management': transport-type 'rdma' is not valid or not found on this machine"),
@@ -38,17 +38,17 @@ pub const FORMATS: &[Format] = &[
     failed(Call::Connect, &[(r"connect failed: \S+ \(protocol: rdma", "Connect failed: beegfs-meta@192.0.2.10:8005 (protocol: RDMA)")]),
 
     // Lustre
-    values(&[
+    codes(&[
         (r"\brx from \S+o2ib\d* failed: {status}", "LNet: Rx from 192.0.2.21@o2ib failed: 5"),
         (r"\btx -> \S+ cookie \w+ sending \d+ waiting \d+: failed {status}", "LNet: Tx -> 192.0.2.21@o2ib cookie 0x1a sending 1 waiting 0: failed 12"),
         (r"(?:rdma \(tx: \w+\)|fastreg) failed: {status}", "LNet: (o2iblnd_cb.c:3700:kiblnd_complete()) RDMA (tx: ffff8800) failed: 12"),
         (r"o2ib\d*: (?:unreachable|(?:addr|route|connect) error) (?P<errno>-\d{1,3})\b", "LNet: 192.0.2.21@o2ib: UNREACHABLE -110"),
         (r"o2ib\d*(?: rejected: reason|: rejected) {reason}", "LNet: 192.0.2.21@o2ib rejected: reason 3, size 148"),
     ]),
-    sign(Sign::States(Value::Cm(CmEvent::ADDR_ERROR)), &[(r": addr error -\d", "LNet: 192.0.2.21@o2ib: ADDR ERROR -110")]),
-    sign(Sign::States(Value::Cm(CmEvent::ROUTE_ERROR)), &[(r"o2ib\d*: route error", "LNet: 192.0.2.21@o2ib: ROUTE ERROR -110")]),
-    sign(Sign::States(Value::Cm(CmEvent::UNREACHABLE)), &[(r"o2ib\d*: unreachable", "LNet: 192.0.2.21@o2ib: UNREACHABLE -110")]),
-    sign(Sign::States(Value::Cm(CmEvent::CONNECT_ERROR)), &[(r"o2ib\d*: connect error", "LNet: 192.0.2.21@o2ib: CONNECT ERROR -22")]),
+    states(Statement::States(Code::Cm(CmEvent::ADDR_ERROR)), &[(r": addr error -\d", "LNet: 192.0.2.21@o2ib: ADDR ERROR -110")]),
+    states(Statement::States(Code::Cm(CmEvent::ROUTE_ERROR)), &[(r"o2ib\d*: route error", "LNet: 192.0.2.21@o2ib: ROUTE ERROR -110")]),
+    states(Statement::States(Code::Cm(CmEvent::UNREACHABLE)), &[(r"o2ib\d*: unreachable", "LNet: 192.0.2.21@o2ib: UNREACHABLE -110")]),
+    states(Statement::States(Code::Cm(CmEvent::CONNECT_ERROR)), &[(r"o2ib\d*: connect error", "LNet: 192.0.2.21@o2ib: CONNECT ERROR -22")]),
     shows(Fault, Hypothesis::likely(PeerUnreachable, &[ServerNotResponding, PathBlocked]), "Lustre's sends to a peer timed out.", &[
         (r"timed out tx(?: for \S+o2ib|: \w+_(?:txs|queue))", "LNet: (o2iblnd_cb.c:3174:kiblnd_check_conns()) Timed out tx for 192.0.2.21@o2ib: 20 seconds"),
         (r"timed out (?:rdma|for rdma connect request) with", "LNetError: Timed out RDMA with 192.0.2.21@o2ib (52): c: 0, oc: 0, rc: 8"),
@@ -85,7 +85,7 @@ pub const FORMATS: &[Format] = &[
     failed(Call::Bind, &[(r"failed to bind \S+ to device\(", "LNetError: (o2iblnd.c:2800:kiblnd_dev_failover()) Failed to bind ib0:192.0.2.20 to device(0000000000000000): -19")]),
 
     // Ceph
-    values(&[
+    codes(&[
         (r"work request returned error for buffer\(\w+\) status\({status}", "RDMAStack polling work request returned error for buffer(0x55d0) status(12:RETRY_EXC_ERR)"),
     ]),
     shows(Fault, Hypothesis::likely(PortDown, &[WrongDevice, NoSubnetManager]), "Ceph found no active port on its device.", &[
@@ -96,14 +96,14 @@ pub const FORMATS: &[Format] = &[
     ]),
 
     // NFS-Ganesha
-    values(&[
+    codes(&[
         (r"cq completion failed status: [a-z ]+ \({status}\)", "rpc_rdma_cq_event_handler() cq completion failed status: general error (21)"),
     ]),
     failed(Call::Open, &[(r"rdma\w*\(\) create_(?:event_channel|id) failed", "rpc_rdma_ncreatef() create_event_channel failed: No such device (19)")]),
 
     // SPDK
-    values(&[
-        (r"error on cq 0x\w+, …\({status}\): ", "rdma.c:2633:nvmf_rdma_poller_poll: *ERROR*: CQ error on CQ 0x6100, Request 0x1396 (12): transport retry counter exceeded"),
+    codes(&[
+        (r"(?P<ignored>cq )?error on cq 0x\w+, …\({status}\): ", "rdma.c:2633:nvmf_rdma_poller_poll: *ERROR*: CQ error on CQ 0x6100, Request 0x1396 (12): transport retry counter exceeded"),
         (r"cq error on queue pair \w+, response index \d+ \({status}\)", "nvme_rdma.c:1700: *ERROR*: CQ error on Queue Pair 0x55d0, Response Index 7 (12): transport retry counter exceeded"),
     ]),
     failed(Call::Connect, &[(r"\brdma connect error", "nvme_rdma.c:1200:nvme_rdma_connect_established: *ERROR*: RDMA connect error -74")]),

@@ -3,7 +3,7 @@
 
 use super::*;
 use crate::model::Cause::*;
-use crate::model::fact::Weight::*;
+use crate::model::fact::Significance::*;
 
 #[rustfmt::skip]
 pub const FORMATS: &[Format] = &[
@@ -45,7 +45,7 @@ pub const FORMATS: &[Format] = &[
         (r"(?:no valid|{cannot} find(?: \w+)?) p_?key", "UCX  ERROR unable to find specified pkey 0x8001 on mlx5_0:1"),
     ]),
 
-    says(Says::Names(Call::SetPath), &[
+    row(RowKind::Function(Call::SetPath), &[
         (r"\b(?:creat|alloc)\w*[ _](?:\w+ ){0,2}?(?:ah|address handle)\b", "infiniband bnxt_re0: Failed to allocate HW AH"),
     ]),
 
@@ -53,7 +53,7 @@ pub const FORMATS: &[Format] = &[
     failed(Call::Register, &[
         (r"{cannot} (?:register|pin) (?:\w+ ){0,2}?(?:mem|memory|buffers?|region)\b", "NCCL WARN NET/OFI Unable to register memory (type = 2) for device 0. RC: -22"),
     ]).if_rdma(),
-    says(Says::Names(Call::Register), &[
+    row(RowKind::Function(Call::Register), &[
         (r"\b(?:creat|alloc|regist)\w* (?:\w+ ){0,3}?(?:mrs?|memory region)\b", "rank0: Unable to alloc send buffer MR on mlx5_0: Cannot allocate memory"),
         (r"\b(?:mr|memory|region|buffer) registration", "mlx5_0: MR registration failed"),
     ]).if_rdma(),
@@ -77,7 +77,7 @@ pub const FORMATS: &[Format] = &[
         (r"{cannot} (?:allocate|alloc) (?:an? |mlx5dv_devx_)?(?:uar|qps?|cqs?|srq|queue pair|completion queue)\b", "ibgda.cpp:1889: NULL value cannot allocate mlx5dv_devx_uar"),
         (r"{cannot} (?:create|enable|open) (?:an? |the )?(?:\w+ )?endpoint", "NCCL WARN NET/OFI Couldn't enable endpoint. RC: -12"),
     ]).if_rdma(),
-    says(Says::Names(Call::CreateQueue), &[
+    row(RowKind::Function(Call::CreateQueue), &[
         (r"\b(?:creat|alloc)\w* (?:\w+ ){0,3}?(?:qps?|cqs?|srq|queue pair|completion queue)\b", "rdma: error creating the send CQ"),
         (r"\b(?:cq|queue pair|completion queue) creation", "rdma: CQ creation failed"),
     ]).if_rdma(),

@@ -11,7 +11,7 @@ const MOST_LINES: usize = 32;
 const GAP: usize = 2;
 
 /// One message, with single spaces between its words.
-pub struct Message {
+pub struct JoinedLines {
     pub text: String,
     /// The text in lower case and without syslog's host name. Offsets are the same in both.
     pub lower: String,
@@ -29,7 +29,7 @@ struct Part {
     tagged: bool,
 }
 
-impl Message {
+impl JoinedLines {
     pub fn new(line: u64, text: &str, clock: Option<Clock>) -> Self {
         let mut message = Self {
             text: String::new(),

@@ -2,27 +2,27 @@
 
 use super::*;
 use crate::model::Cause::*;
-use crate::model::fact::Weight::*;
+use crate::model::fact::Significance::*;
 
 #[rustfmt::skip]
 pub const FORMATS: &[Format] = &[
-    says(Says::Opens(Section::Devinfo), &[
+    row(RowKind::Opens(Section::Devinfo), &[
         (r"\bibv_devinfo\b", "# ibv_devinfo"),
     ]),
     failed(Call::Open, &[(r"failed to open device", "Failed to open device")]).under(Section::Devinfo),
 
     // ibstat, ibstatus, ibv_devinfo, rdma link, ibdev2netdev, hca_self_test
-    says(Says::Opens(Section::Ports), &[
+    row(RowKind::Opens(Section::Ports), &[
         (r"\bca:? '{device}'", "CA 'mlx5_0'"),
         (r"\bhca_id: {device}", "hca_id: mlx5_0"),
         (r"infiniband device '{device}' port {port}", "Infiniband device 'mlx4_0' port 1 status:"),
         (r"^port:? {port}:?(?:$| state)", "Port 1:"),
     ]),
-    values(&[
+    codes(&[
         (r"(?:^|[^l] )state: (?:\d: )?(?:port_)?{state}", "State: Initializing"),
     ]).under(Section::Ports),
-    sign(Sign::EthernetPort, &[(r"link[ _]layer: ethernet", "Link layer: Ethernet")]).under(Section::Ports),
-    values(&[
+    states(Statement::EthernetPort, &[(r"link[ _]layer: ethernet", "Link layer: Ethernet")]).under(Section::Ports),
+    codes(&[
         (r"state: (?:\d: )?{state} phys(?:ical)? state:", "State: Down\nPhysical state: Polling"),
         (r"state: port_{state}", "# ibv_devinfo\nstate: PORT_DOWN"),
         (r"port state of port #\d+ on ca #\d+[^.]*\.+ {state}", "Port State of Port #1 on CA #0 (VPI)..... INIT (InfiniBand)"),
@@ -104,7 +104,7 @@ pub const FORMATS: &[Format] = &[
     shows(Symptom, Hypothesis::likely(Harmless, &[PeerClosed]), "rping prints this whenever its peer ends the test.", &[
         (r"wait for rdma_read_adv state \d+", "wait for RDMA_READ_ADV state 10"),
     ]),
-    values(&[
+    codes(&[
         (r"failed status[ -](?:[a-z ]+ \()?{status}\)?:? (?:for )?wr_id(?: \d+ syndrom 0x{vendor_hex})?", " Failed status 12: wr_id 0 syndrom 0x81"),
         (r"port number \d+ state is {state}", "# ib_write_bw\n Port number 1 state is Down"),
     ]),

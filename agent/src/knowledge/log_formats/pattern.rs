@@ -7,13 +7,14 @@ use std::sync::{LazyLock, OnceLock};
 use aho_corasick::AhoCorasick;
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::formats::{self, Format};
+use super::Format;
 
 /// What a `{name}` in a pattern matches.
 const SLOTS: &[(&str, &str)] = &[
     ("status", r"0x[0-9a-f]{1,2}\b|\d{1,3}\b"),
     ("status_hex", r"[0-9a-f]{1,2}\b"),
     ("syndrome", r"[0-9a-f]{1,2}"),
+    ("syndrome_name", r"[a-z ]+"),
     ("vendor", r"0x[0-9a-f]{1,8}\b|[0-9a-f]{1,8}\b"),
     ("vendor_hex", r"(?:0x)?[0-9a-f]{1,8}"),
     ("cm", r"\d{1,2}\b"),
@@ -36,13 +37,13 @@ pub struct Pattern {
     regex: OnceLock<Option<Regex>>,
 }
 
-pub struct Found {
+pub struct Match {
     pub span: Range<usize>,
     /// The name and place of each slot that took part.
     pub slots: Vec<(&'static str, Range<usize>)>,
 }
 
-impl Found {
+impl Match {
     /// What `text`, the message in either case, has in a slot.
     pub fn slot<'a>(&self, name: &str, text: &'a str) -> Option<&'a str> {
         text.get(self.slots.iter().find(|(own, _)| *own == name)?.1.clone())
@@ -50,14 +51,14 @@ impl Found {
 }
 
 impl Pattern {
-    pub fn find(&'static self, lower: &str) -> impl Iterator<Item = Found> {
+    pub fn find(&'static self, lower: &str) -> impl Iterator<Item = Match> {
         let regex = self.regex.get_or_init(|| compile(self.source).ok());
         regex.iter().flat_map(move |regex| {
             regex.captures_iter(lower.as_bytes()).map(|captures| {
                 let named = regex.capture_names().zip(captures.iter());
                 let slots =
                     named.filter_map(|(name, found)| Some((name?, found?.range()))).collect();
-                Found { span: captures.get_match().range(), slots }
+                Match { span: captures.get_match().range(), slots }
             })
         })
     }
@@ -116,7 +117,7 @@ fn cue(source: &str) -> String {
 }
 
 static PATTERNS: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
-    formats::all()
+    super::all()
         .flat_map(|format| {
             format.lines.iter().map(move |(source, _)| Pattern {
                 format,
@@ -128,7 +129,7 @@ static PATTERNS: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
 });
 
 /// The patterns whose cue is in a lower-case line, in the order of the tables.
-pub fn cued(lower: &str) -> impl Iterator<Item = &'static Pattern> {
+pub fn candidates(lower: &str) -> impl Iterator<Item = &'static Pattern> {
     // With the search comes the pattern that each cue is of.
     static CUES: LazyLock<Option<(AhoCorasick, Vec<usize>)>> = LazyLock::new(|| {
         let patterns = PATTERNS.iter().enumerate();

@@ -2,11 +2,11 @@
 
 use super::*;
 use crate::model::Cause::*;
-use crate::model::fact::Weight::*;
+use crate::model::fact::Significance::*;
 
 #[rustfmt::skip]
 pub const FORMATS: &[Format] = &[
-    values(&[
+    codes(&[
         (r"wc(?:\[\w*\])?(?:\.|->|_| )?status[ :=(]+(?:is )?{status}", "poll failed: wc[0].status = 12"),
         (r"completions?(?: \w+){0,4}?[ ,:]+(?:status|error|err)(?: code)?[ :=(]+{status}[ ,:;]+(?:op|vend|wr|qp|len)", "got bad completion with status: 0xc, vendor syndrome: 0x81"),
         (r"\b(?:(?:work|cq|rdma) completion|wc|cqe|work request|send cq|recv cq)\b(?:[ ,:]+[a-z]+){0,4}?[ ,:]+status(?: code)?[ :=(]+{status}", "cq completion failed status 12"),
@@ -33,25 +33,25 @@ pub const FORMATS: &[Format] = &[
         (r"unrecognized ib event {async}", "ib_srpt received unrecognized IB event 8"),
         (r"qp to ready to (?:receive|send) (?P<errno>\d{1,3})\b", "Check failed: !(r = ibv_modify_qp(qp_, &attr, mask)) QP to Ready to Receive 101"),
     ]),
-    says(Says::Names(Call::Open), &[
+    row(RowKind::Function(Call::Open), &[
         (r"ibv_(?:open_device|get_device_list|alloc_pd)", "NCCL WARN Call to ibv_open_device failed"),
         (r"rdma_(?:create_event_channel|create_id|get_devices)", "rdma_create_event_channel: No such device"),
     ]),
-    says(Says::Names(Call::Register), &[
+    row(RowKind::Function(Call::Register), &[
         (r"\b(?:ibv|rdma|mlx5dv)_reg_(?:mr|dmabuf_mr|msgs|read|write)\w*", "UCX  ERROR ibv_reg_mr(address=0x7f00, length=4096, access=0xf) failed: Bad address"),
         (r"\breg(?:ister)?[ _]mr\b", "DAPL ERR reg_mr Cannot allocate memory"),
         (r"\bumem get\b", "mlx5_0:mr_umem_get:709:(pid 9): umem get failed (-14)"),
         (r"(?:rdma|verbs)…memory registration", "0-rpc-transport/rdma: memory registration failed"),
         (r"\bfi_mr_reg\w*", "libfabric:verbs: fi_mr_regattr failed: Cannot allocate memory"),
     ]),
-    says(Says::Names(Call::CreateQueue), &[
+    row(RowKind::Function(Call::CreateQueue), &[
         (r"\b(?:ibv|rdma|mlx5dv)(?:_exp)?_create_(?:qp|cq|srq)\w*", "Call to ibv_create_qp failed with error Cannot allocate memory"),
         (r"\b(?:create|init)[ _]qp\b", "ibverbs init qp failed"),
         (r"\bcreate[ _](?:cq|srq)\b", "rdma: create cq failed"),
         (r"\b(?:qp|srq) creation", "QP creation failed"),
         (r"devx_obj_create\((?:qp|cq|rmp|dct)", "UCX  ERROR mlx5dv_devx_obj_create(QP) failed on mlx5_0, syndrome 0x2c4154: Remote I/O error"),
     ]),
-    says(Says::Names(Call::Transition), &[
+    row(RowKind::Function(Call::Transition), &[
         (r"\bibv_modify_qp\((?:\w+, ?)?(?:init|rts)\)", "UCX  ERROR ibv_modify_qp(DCI, RTS) failed : Invalid argument"),
         (r"\bmodify[ _]qp(?: \w+)? to (?:init|rts|reset|err)", "mlx5_ib: modify QP 0x00012c to RESET failed"),
     ]),
@@ -59,17 +59,17 @@ pub const FORMATS: &[Format] = &[
         (r"(?:{cannot}|error) (?:modify|modifying|transition|change|move|set) (?:\w+ )?qp\S*(?: \w+){0,2}? to (?:ibv_qps_)?(?:init|rts|reset|err)", "Failed to modify QP to INIT, ret=22"),
         (r"ibv_modify_qp failed…next state (?:init|rts)", "NCCL WARN Call to ibv_modify_qp failed with 22 Invalid argument, on dev mlx5_0:1, curr state RTR, next state RTS"),
     ]),
-    says(Says::Names(Call::FindGid), &[(r"\bibv_query_gid", "UCX  ERROR ibv_query_gid(dev=mlx5_0 port=1 index=3) failed: Invalid argument")]),
-    says(Says::Names(Call::SetPath), &[
+    row(RowKind::Function(Call::FindGid), &[(r"\bibv_query_gid", "UCX  ERROR ibv_query_gid(dev=mlx5_0 port=1 index=3) failed: Invalid argument")]),
+    row(RowKind::Function(Call::SetPath), &[
         (r"\bibv_(?:exp_)?(?:modify_qp|create_ah)", "NCCL WARN Call to ibv_modify_qp failed with 110 Connection timed out, on dev mlx5_0:1"),
         (r"\bmodify[ _]qp\b", "rdma: modify QP to RTR failed, ret=22"),
     ]),
-    says(Says::Names(Call::Bind), &[(r"rdma_(?:cm_)?(?:bind_addr|listen)", "rdma_bind_addr: No such device")]),
-    says(Says::Names(Call::ResolveAddr), &[(r"rdma_resolve_addr", "rdma_resolve_addr: No such device")]),
-    says(Says::Names(Call::ResolveRoute), &[(r"rdma_resolve_route", "nvme nvme0: rdma_resolve_route failed (-110).")]),
-    says(Says::Names(Call::Connect), &[(r"\brdma_(?:connect|accept)(?:_locked)?\b", "rdma_connect: Connection refused")]),
-    says(Says::Names(Call::Post), &[(r"\b(?:ibv|ib|rdma)_post_(?:send|recv|srq_recv|read|write)", "ibv_post_send failed: Cannot allocate memory")]),
-    says(Says::Names(Call::Other), &[
+    row(RowKind::Function(Call::Bind), &[(r"rdma_(?:cm_)?(?:bind_addr|listen)", "rdma_bind_addr: No such device")]),
+    row(RowKind::Function(Call::ResolveAddr), &[(r"rdma_resolve_addr", "rdma_resolve_addr: No such device")]),
+    row(RowKind::Function(Call::ResolveRoute), &[(r"rdma_resolve_route", "nvme nvme0: rdma_resolve_route failed (-110).")]),
+    row(RowKind::Function(Call::Connect), &[(r"\brdma_(?:connect|accept)(?:_locked)?\b", "rdma_connect: Connection refused")]),
+    row(RowKind::Function(Call::Post), &[(r"\b(?:ibv|ib|rdma)_post_(?:send|recv|srq_recv|read|write)", "ibv_post_send failed: Cannot allocate memory")]),
+    row(RowKind::Function(Call::Other), &[
         (r"\bibv_(?:exp_)?(?:query_(?:device|port|qp|pkey)|destroy_|dereg_mr|dealloc_pd|create_(?:comp_channel|flow)|req_notify_cq|fork_init)", "Call to ibv_dereg_mr failed with error 16"),
     ]),
     failed(Call::Register, &[

@@ -2,24 +2,24 @@
 
 use super::*;
 use crate::model::Cause::*;
-use crate::model::fact::Weight::*;
+use crate::model::fact::Significance::*;
 
 #[rustfmt::skip]
 pub const FORMATS: &[Format] = &[
     // mlx4, mlx5 and the RDMA core
-    says(Says::Opens(Section::Cqe), &[
+    row(RowKind::Opens(Section::Cqe), &[
         (r"dump error cqe", "mlx5_0:dump_cqe:275:(pid 0): dump error cqe"),
         (r"cqe_dump:", "cqe_dump: 00000000: 00 00 00 00 00 00 00 00 00 00 00 00 00 00 00 00"),
         (r"got completion with error:", "mlx5: node-a: got completion with error:"),
         (r"error cqe on cqn", "mlx5_core 0000:3b:00.0 ib0: Error cqe on cqn 0x40, ci 0x0, qn 0x12"),
     ]),
-    values(&[
+    codes(&[
         (r"\b00000000 [0-9a-f]{4}(?P<vendor_hex>[0-9a-f]{2})(?P<syndrome>[0-9a-f]{2}) [0-9a-f]{8} [0-9a-f]{6}[de][0-9a-f]\b", "00000000 93005204 0a000123 0017e0d2"),
         (r"30:(?: [0-9a-f]{2}){6} {vendor_hex} {syndrome}(?: [0-9a-f]{2}){7} [de][0-9a-f]\b", "00000030: 00 00 00 00 00 00 88 13 08 00 01 23 00 17 e0 d2"),
     ]).under(Section::Cqe),
-    values(&[
+    codes(&[
         (r"\bwc error: {status}", "infiniband mlx5_0: dump_cqe:273:(pid 0): WC error: 6, Message: memory bind operation error"),
-        (r": qp \d+ error: [a-z ]+ \(0x{vendor_hex} 0x", "mlx5_0/1: QP 77 error: local protection error (0x3b 0x0 0x9d)"),
+        (r": qp \d+ error: {syndrome_name} \(0x{vendor_hex} 0x", "mlx5_0/1: QP 77 error: local protection error (0x3b 0x0 0x9d)"),
         (r"\): syndrome 0x{syndrome}, vendor syndrome", "infiniband mlx5_0: mlx5_poll_one:530:(pid 0): syndrome 0x15, vendor syndrome 0x81"),
         (r"non-flush error status = {status}", "rdma_rxe: rxe0: qp#17 make_send_cqe: non-flush error status = 12"),
         (r"cqe contents(?: [0-9a-f]{8}){6} [0-9a-f]{4}(?P<vendor_hex>[0-9a-f]{2})(?P<syndrome>[0-9a-f]{2}) ", "CQE contents 0000004a 00000000 00000000 00000000 00000000 00000000 00006b02 0000005e"),
@@ -44,7 +44,7 @@ pub const FORMATS: &[Format] = &[
         (r"infiniband {device}: set down", "infiniband rxe0: set down"),
         (r"{device}:? port: {port} link down", "mlx5_core 0000:3b:00.0 mlx5_0: Port: 1 Link DOWN"),
     ]),
-    sign(Sign::Over(PortDown), &[
+    states(Statement::Over(PortDown), &[
         (r"mlx5_core \S+ {netdev}: link up", "mlx5_core 0000:3b:00.0 eth2: Link up"),
         (r"mlx4_en: {netdev}: link up", "mlx4_en: eth2: Link Up"),
         (r"infiniband {device}: set active", "infiniband rxe0: set active"),
@@ -67,7 +67,7 @@ pub const FORMATS: &[Format] = &[
 
     // IPoIB
     failed(Call::JoinMulticast, &[(r"multicast join failed for \w{4}:", "ib0: multicast join failed for ff12:401b:8000::ffff:ffff, status -22")]),
-    values(&[(r"failed (?:cm )?(?:send|recv) event \(status={status}", "ib0: failed cm send event (status=12, wrid=7 vend_err 0x81)")]),
+    codes(&[(r"failed (?:cm )?(?:send|recv) event \(status={status}", "ib0: failed cm send event (status=12, wrid=7 vend_err 0x81)")]),
     shows(Symptom, Hypothesis::possible(Congestion, &[DeviceFatal, PeerUnreachable]), "IPoIB's sends do not complete.", &[
         (r"\bib\w+: timing out; \d+ sends", "ib0: timing out; 3 sends not completed"),
         (r"netdev watchdog: ib\w+ …timed out", "NETDEV WATCHDOG: ib0 (mlx4_core): transmit queue 0 timed out"),
@@ -78,7 +78,7 @@ pub const FORMATS: &[Format] = &[
     ]),
 
     // NFS
-    says(Says::Opens(Section::NfsCommand), &[
+    row(RowKind::Opens(Section::NfsCommand), &[
         (r"rdma \d+['\x22]? ?(?:>|\|)…portlist", "# echo rdma 20049 > /proc/fs/nfsd/portlist"),
         (r"\bmount\b…[ ,='](?:proto=)?rdma\b", "# mount -o rdma,port=20049 192.0.2.10:/export /mnt"),
     ]),
@@ -91,7 +91,7 @@ pub const FORMATS: &[Format] = &[
         (r"mount\.nfs4?: (?:requested nfs version or transport protocol is not supported|an incorrect mount option)", "mount.nfs: an incorrect mount option was specified"),
     ]).under(Section::NfsCommand),
     failed(Call::StartNfs, &[(r"unable to request rdma services", "rpc.nfsd: Unable to request RDMA services: Protocol not supported")]),
-    sign(Sign::Uses(Consumer::Nfs), &[
+    states(Statement::Uses(Software::Nfs), &[
         (r"(?:rpc|xprt)rdma(?:: |_\w+: )", "rpcrdma: connection to 192.0.2.10:20049 on mlx4_0, memreg 5 slots 32 ird 16"),
         (r"proto=rdma", "192.0.2.10:/export /mnt nfs4 rw,proto=rdma,port=20049 0 0"),
     ]),
@@ -104,8 +104,8 @@ pub const FORMATS: &[Format] = &[
     ]),
     shows(Fault, Hypothesis::likely(ServerNotResponding, &[PeerUnreachable, PeerClosed]), "An NFS server that is reached over RDMA does not answer.", &[
         (r"nfs: server \S+ not responding", "nfs: server 192.0.2.10 not responding, still trying"),
-    ]).only_if(Consumer::Nfs),
-    sign(Sign::Over(ServerNotResponding), &[(r"nfs: server \S+ ok\b", "nfs: server 192.0.2.10 OK")]),
+    ]).only_if(Software::Nfs),
+    states(Statement::Over(ServerNotResponding), &[(r"nfs: server \S+ ok\b", "nfs: server 192.0.2.10 OK")]),
     shows(Fault, Hypothesis::confirmed(DeviceRemoved), "The device under an NFS mount was removed.", &[
         (r"rpcrdma: removing device", "rpcrdma: removing device mlx5_0 for 192.0.2.10:20049"),
     ]),
@@ -116,13 +116,13 @@ pub const FORMATS: &[Format] = &[
     failed(Call::Post, &[
         (r"svcrdma: (?:error -\d+ posting|failed to (?:post|send))", "svcrdma: Error -107 posting RDMA_READ"),
     ]),
-    values(&[
+    codes(&[
         (r"rpcrdma_event_process: \w+ wc status {status_hex}", "RPC: rpcrdma_event_process: send WC status C, connection lost"),
         (r"rpcrdma\w*: …\bstatus {status},? vendor {vendor_hex}\b", "RPC: rpcrdma_sendcq_process_wc: frmr ffff88 status 12, vendor 81"),
     ]),
 
     // NVMe over Fabrics
-    says(Says::Opens(Section::NvmeCommand), &[
+    row(RowKind::Opens(Section::NvmeCommand), &[
         (r"nvme (?:connect|discover)…(?:-t |--transport[ =])rdma", "# nvme connect -t rdma -a 192.0.2.10 -s 4420 -n nqn.test"),
     ]),
     failed(Call::Connect, &[
@@ -131,11 +131,11 @@ pub const FORMATS: &[Format] = &[
     shows(Symptom, Hypothesis::possible(ModuleMissing, &[ModuleMismatch, InvalidRequest]), "The kernel refuses to connect NVMe over RDMA; dmesg says why.", &[
         (r"/dev/nvme-fabrics: (?:invalid argument|no such file)", "Failed to write to /dev/nvme-fabrics: Invalid argument"),
     ]).under(Section::NvmeCommand),
-    sign(Sign::Uses(Consumer::Nvme), &[
+    states(Statement::Uses(Software::Nvme), &[
         (r"nvmet_rdma: ", "nvmet_rdma: enabling port 1 (192.0.2.10:4420)"),
         (r"nvme nvme\d+: …(?:rdma|for cqe|connect rejected)", "nvme nvme1: RECV for CQE 0x00000000a1b2c3d4 failed with status WR flushed (5)"),
     ]),
-    values(&[(r"connect rejected: status {reason}", "nvme nvme1: Connect rejected: status 28 (consumer defined) nvme status 6 (resource not found).")]),
+    codes(&[(r"connect rejected: status {reason}", "nvme nvme1: Connect rejected: status 28 (consumer defined) nvme status 6 (resource not found).")]),
     failed(Call::Connect, &[
         (r"connect rejected: status -", "nvme nvme1: Connect rejected: status -111 (rejected by remote application)."),
         (r"rdma(?: connection establishment|_resolve_addr wait) failed", "nvme nvme1: rdma connection establishment failed (-110)"),
@@ -152,17 +152,17 @@ pub const FORMATS: &[Format] = &[
     ]),
     shows(Symptom, Hypothesis::possible(PeerUnreachable, &[ServerNotResponding]), "An NVMe controller lost its target.", &[
         (r"nvme nvme\d+: (?:starting error recovery|failed reconnect attempt|reconnecting in|i/o …timeout)", "nvme nvme1: starting error recovery"),
-    ]).only_if(Consumer::Nvme),
+    ]).only_if(Software::Nvme),
     shows(Symptom, Hypothesis::possible(PeerUnreachable, &[PeerClosed]), "An NVMe host stopped sending keep-alives.", &[
         (r"nvmet: ctrl \d+ keep-alive timer", "nvmet: ctrl 1 keep-alive timer (5 seconds) expired!"),
-    ]).only_if(Consumer::Nvme),
-    sign(Sign::Over(PeerUnreachable), &[
+    ]).only_if(Software::Nvme),
+    states(Statement::Over(PeerUnreachable), &[
         (r"nvme nvme\d+: successfully reconnected", "nvme nvme1: Successfully reconnected (2 attempts)"),
         (r"ib_srp: reconnect succeeded", "scsi host7: ib_srp: reconnect succeeded"),
     ]),
 
     // SRP, iSER and SMB Direct
-    values(&[
+    codes(&[
         (r"ib_srp: failed (?:send|receive|recv|fast reg|inv rkey) status {status}", "scsi host7: ib_srp: failed send status 12"),
         (r"for ioctx \w+ failed with status {status}", "ib_srpt RDMA_READ for ioctx 0x00000000a1b2c3d4 failed with status 12"),
         (r"\brej reason {reason}", "scsi host7: ib_srp: REJ reason 0x8"),

@@ -5,25 +5,34 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::message::Message;
-use super::names;
-use super::pattern::{self, Found};
+use super::join::JoinedLines;
+use crate::knowledge::log_formats::code_names;
+use crate::knowledge::log_formats::pattern::{self, Match};
 use crate::knowledge::log_words as words;
-use crate::model::fact::{Call, Mention, Sign, Value, Weight};
+use crate::knowledge::vendor_codes;
+use crate::model::fact::{Call, Code, Mention, Statement};
 use crate::model::*;
 
 /// Of one message.
 pub const MOST_MENTIONS: usize = 128;
 
 /// What has been found in one message so far.
-pub struct Notes<'a> {
-    pub message: &'a Message,
+pub struct Mentions<'a> {
+    pub message: &'a JoinedLines,
     pub mentions: Vec<Mention>,
     pub subject: Subject,
+    /// The codes that the message names, less those whose words a pattern has read.
+    pub named: Vec<(Range<usize>, Code)>,
 }
 
-impl Notes<'_> {
-    pub fn add(&mut self, span: Range<usize>, sign: Sign) {
+impl<'a> Mentions<'a> {
+    pub fn new(message: &'a JoinedLines) -> Self {
+        let is_of_rdma = |offset| words::speaks_of_rdma(message.around(offset));
+        let named = code_names::find(&message.text, &message.lower, is_of_rdma);
+        Self { message, mentions: Vec::new(), subject: Subject::default(), named }
+    }
+
+    pub fn add(&mut self, span: Range<usize>, sign: Statement) {
         if self.mentions.len() < MOST_MENTIONS {
             self.mentions.push(Mention { line: self.message.line_at(span.start), span, sign });
         }
@@ -34,32 +43,32 @@ impl Notes<'_> {
         if self.failures().any(|it| it.start < span.end && span.start < it.end) {
             return;
         }
+        let in_kernel = || words::is_of_kernel_consumer(&self.message.lower);
         let call = match call {
-            Call::CreateQueue if words::is_of_kernel_consumer(&self.message.lower) => {
-                Call::CreateKernelQueue
-            }
-            Call::Register if words::is_of_kernel_consumer(&self.message.lower) => {
-                Call::MapKernelMemory
-            }
+            Call::CreateQueue if in_kernel() => Call::CreateKernelQueue,
+            Call::Register if in_kernel() => Call::MapKernelMemory,
             call => call,
         };
-        self.add(span, Sign::Failed(call));
+        self.add(span, Statement::Failed(call));
     }
 
     /// The places of the failed calls.
     pub fn failures(&self) -> impl Iterator<Item = &Range<usize>> {
-        self.mentions.iter().filter(|it| matches!(it.sign, Sign::Failed(_))).map(|it| &it.span)
+        self.mentions.iter().filter(|it| matches!(it.sign, Statement::Failed(_))).map(|it| &it.span)
     }
 
     /// Takes the values in a pattern's slots. The first pattern to read a number decides what it is.
-    pub fn fill(&mut self, found: &Found) {
-        let Message { text, lower, .. } = self.message;
+    pub fn fill(&mut self, found: &Match) {
+        let JoinedLines { text, lower, .. } = self.message;
         for (name, span) in &found.slots {
+            if matches!(*name, "ignored" | "syndrome_name") {
+                self.named.retain(|(own, _)| !span.contains(&own.start));
+            }
             let taken =
                 self.mentions.iter().any(|it| it.span.end == span.end && it.sign.value().is_some());
             let digits = lower.get(span.clone()).filter(|_| !taken);
             if let Some(value) = digits.and_then(|digits| self.value(name, digits)) {
-                self.add(span.clone(), Sign::States(value));
+                self.add(span.clone(), Statement::States(value));
             }
         }
         let netdev = found.slot("netdev", text);
@@ -71,28 +80,31 @@ impl Notes<'_> {
         }
     }
 
-    fn value(&self, slot: &str, text: &str) -> Option<Value> {
+    fn value(&self, slot: &str, text: &str) -> Option<Code> {
         let hex = || u32::from_str_radix(text.trim_start_matches("0x"), 16).ok();
         let number = || {
             if text.starts_with("0x") { hex() } else { text.trim_start_matches('-').parse().ok() }
         };
         Some(match slot {
-            "status" => Value::Status(WcStatus(number()?)),
-            "status_hex" => Value::Status(WcStatus(hex()?)),
-            "syndrome" => Value::Status(vendor::status_of_syndrome(hex()?)?),
-            "vendor_hex" => Value::Vendor(hex()?),
-            "vendor" => {
-                Value::Vendor(self.vendor_code(number(), hex().filter(|_| text.len() <= 2))?)
+            "status" => Code::Status(WcStatus(number()?)),
+            "status_hex" => Code::Status(WcStatus(hex()?)),
+            "syndrome" => Code::Status(vendor_codes::status_of_syndrome(hex()?)?),
+            "syndrome_name" => {
+                Code::Status(vendor_codes::status_of_syndrome(code_names::status_called(text)?.0)?)
             }
-            "cm" => Value::Cm(CmEvent(number()?)),
-            "async" => Value::Async(AsyncEvent(number()?)),
+            "vendor_hex" => Code::Vendor(hex()?),
+            "vendor" => {
+                Code::Vendor(self.vendor_code(number(), hex().filter(|_| text.len() <= 2))?)
+            }
+            "cm" => Code::Cm(CmEvent(number()?)),
+            "async" => Code::Async(AsyncEvent(number()?)),
             // C functions return -1 whatever went wrong.
             "errno" | "reason" if text == "-1" => return None,
-            "reason" if text.starts_with("0xffffff") => Value::Errno(Errno(hex()?.wrapping_neg())),
-            "reason" if !text.starts_with('-') => Value::Reject(RejectReason(number()?)),
-            "errno" | "reason" => Value::Errno(Errno(number()?)),
-            "state" if text == "up" => Value::Port(PortState::ACTIVE),
-            "state" => Value::Port(PortState::named(text).unwrap_or(PortState::INIT)),
+            "reason" if text.starts_with("0xffffff") => Code::Errno(Errno(hex()?.wrapping_neg())),
+            "reason" if !text.starts_with('-') => Code::Reject(RejectReason(number()?)),
+            "errno" | "reason" => Code::Errno(Errno(number()?)),
+            "state" if text == "up" => Code::Port(PortState::ACTIVE),
+            "state" => Code::Port(PortState::named(text).unwrap_or(PortState::INIT)),
             _ => return None,
         })
     }
@@ -100,11 +112,9 @@ impl Notes<'_> {
     /// A code of unknown base is decimal, unless only its hex reading goes with the status beside it.
     fn vendor_code(&self, decimal: Option<u32>, hex: Option<u32>) -> Option<u32> {
         let fits = |code: &u32| {
-            vendor::usual_status(*code).map(Value::Status).is_some_and(|usual| {
+            vendor_codes::usual_status(*code).map(Code::Status).is_some_and(|usual| {
                 let stated = self.mentions.iter().filter_map(|it| it.sign.value());
-                stated
-                    .chain(names::named(self.message).map(|(_, value)| value))
-                    .any(|it| it == usual)
+                stated.chain(self.named.iter().map(|&(_, code)| code)).any(|it| it == usual)
             })
         };
         decimal.filter(fits).or(hex.filter(fits)).or(decimal).or(hex)
@@ -120,7 +130,7 @@ impl Notes<'_> {
         let before = &before[span.start.saturating_sub(48)..span.start];
         // As `perror` writes it.
         let blamed = self.mentions.iter().any(|it| {
-            matches!(it.sign, Sign::States(Value::Errno(_)))
+            matches!(it.sign, Statement::States(Code::Errno(_)))
                 && (span.end..span.end + 12).contains(&it.span.start)
         });
         let in_stack = after.iter().take(24).take_while(|&&b| b != b' ').any(|&b| b == b'+');
@@ -147,18 +157,19 @@ impl Notes<'_> {
         });
         let slots =
             anywhere.chain(results).take(MOST_MENTIONS).map(|span| ("errno", span)).collect();
-        self.fill(&Found { span: 0..0, slots });
+        self.fill(&Match { span: 0..0, slots });
     }
 
     /// Some drivers call the syndrome `status`, which shows when only that reading fits the vendor code.
-    fn mend_syndromes(&mut self) {
+    fn correct_syndromes(&mut self) {
         let usual = self.mentions.iter().find_map(|it| match it.sign {
-            Sign::States(Value::Vendor(code)) => vendor::usual_status(code),
+            Statement::States(Code::Vendor(code)) => vendor_codes::usual_status(code),
             _ => None,
         });
         for mention in &mut self.mentions {
-            if let (Sign::States(Value::Status(status)), Some(usual)) = (&mut mention.sign, usual)
-                && vendor::status_of_syndrome(status.0) == Some(usual)
+            if let (Statement::States(Code::Status(status)), Some(usual)) =
+                (&mut mention.sign, usual)
+                && vendor_codes::status_of_syndrome(status.0) == Some(usual)
             {
                 *status = usual;
             }
@@ -176,25 +187,19 @@ impl Notes<'_> {
         self.add_error_numbers();
         self.mentions.retain(|it| {
             let before = message.lower.get(..it.span.start).unwrap_or_default();
-            let is_try = matches!(it.sign, Sign::Failed(_) | Sign::States(Value::Errno(_)));
+            let is_try =
+                matches!(it.sign, Statement::Failed(_) | Statement::States(Code::Errno(_)));
             !(is_try && words::ends_in_debugging(before))
         });
-        self.mend_syndromes();
-        let is_loose =
-            |it: &Mention| matches!(it.sign, Sign::States(Value::Errno(_) | Value::Vendor(_)));
-        let anchors = self.mentions.iter().filter(|it| match it.sign {
-            Sign::Shows(claim) => claim.only_if.is_none() && claim.weight != Weight::Hint,
-            Sign::States(value) => !is_loose(it) && !value.is_success(),
-            Sign::Failed(_) => true,
-            Sign::Over(_) | Sign::Uses(_) | Sign::EthernetPort => false,
-        });
+        self.correct_syndromes();
+        let anchors = self.mentions.iter().filter(|it| it.sign.is_rdma_failure());
         let reach: Vec<_> =
             anchors.map(|it| it.span.start.saturating_sub(120)..it.span.end + 400).collect();
         let failed = !reach.is_empty();
         self.mentions.retain(|it| match it.sign {
-            Sign::States(Value::Errno(Errno(0 | 134..))) => false,
-            Sign::States(Value::Vendor(0)) => failed,
-            _ if !is_loose(it) => true,
+            Statement::States(Code::Errno(Errno(0 | 134..))) => false,
+            Statement::States(Code::Vendor(0)) => failed,
+            _ if !it.sign.needs_context() => true,
             _ => {
                 reach.iter().any(|reach| reach.contains(&it.span.start))
                     || words::speaks_of_rdma(message.around(it.span.start))

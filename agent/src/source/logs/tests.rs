@@ -1,0 +1,73 @@
+//! Every sample of the format tables is read as its row says.
+
+use super::{read, scan::BLOCK};
+use crate::knowledge::log_formats::{Format, RowKind, all, pattern};
+use crate::model::fact::*;
+
+fn signs(log: &str) -> Vec<Statement> {
+    let mut signs = Vec::new();
+    read(log.as_bytes(), |message| signs.extend(message.mentions.iter().map(|it| it.sign)))
+        .unwrap();
+    signs
+}
+
+/// Each sample below the heading that it needs.
+fn samples() -> impl Iterator<Item = (&'static Format, &'static str, String)> {
+    all().flat_map(|format| {
+            let opens = |it: &&Format| matches!(it.kind, RowKind::Opens(section) if Some(section) == format.under);
+            let heading = all().find(opens).map(|it| format!("{}\n\n", it.lines[0].1)).unwrap_or_default();
+            format.lines.iter().map(move |(source, sample)| (format, *source, format!("{heading}{sample}\n")))
+        })
+}
+
+#[test]
+fn every_sample_matches_its_pattern_and_gives_its_sign() {
+    let wrong = samples().filter(|(format, source, sample)| {
+        let lower = sample.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
+        let cues = pattern::cues(source);
+        let signs = signs(sample);
+        let gives = match format.kind {
+            RowKind::Codes => signs.iter().any(|sign| sign.value().is_some()),
+            RowKind::States(sign) => signs.contains(&sign),
+            RowKind::Function(call) => signs.contains(&Statement::Failed(call)),
+            RowKind::Opens(_) => true,
+        };
+        !(gives
+            && cues.iter().all(|cue| cue.len() >= 2)
+            && cues.iter().any(|cue| lower.contains(cue))
+            && pattern::compile(source).unwrap().is_match(lower.as_bytes()))
+    });
+    assert_eq!(wrong.map(|(_, source, _)| source).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+fn every_sample_has_a_keyword_by_which_a_large_log_finds_it() {
+    let gap = format!("[    1.000000] {}\n", "x".repeat(200)).repeat(30);
+    let mut log = gap.repeat(BLOCK / gap.len() + 1);
+    let mut expected = Vec::new();
+    for (_, source, sample) in samples() {
+        log += &format!("{gap}{sample}");
+        expected.push((source, log.lines().count() as u64, signs(&sample)));
+    }
+    let mut found = vec![Vec::new(); expected.len()];
+    let mut file =
+        |line, sign| found[expected.partition_point(|(_, last, _)| *last < line)].push(sign);
+    read((log + &gap).as_bytes(), |message| {
+        message.mentions.iter().for_each(|it| file(it.line, it.sign))
+    })
+    .unwrap();
+    let missed = expected.iter().zip(found).filter(|((.., signs), found)| signs != found);
+    assert_eq!(missed.map(|((source, ..), _)| *source).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+fn a_row_can_overrule_the_name_of_a_code() {
+    use crate::model::WcStatus;
+    let status = |status| Statement::States(Code::Status(status));
+    let syndrome = signs("mlx5_0/1: QP 77 error: fatal error (0x88 0x0 0x0)");
+    assert_eq!(syndrome, [status(WcStatus::REM_ACCESS_ERR), Statement::States(Code::Vendor(0x88))]);
+    assert_eq!(
+        signs("rdma event: CQ error on CQ 0x61, Request 0x13 (12): x"),
+        [status(WcStatus::RETRY_EXC_ERR)]
+    );
+}
