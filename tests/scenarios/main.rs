@@ -3,6 +3,7 @@
 
 mod adapter;
 mod connect;
+mod degraded;
 mod doctor;
 mod drivers;
 mod fleet;

@@ -84,7 +84,7 @@ fn nfsd_stalls_while_rdma_is_healthy() {
     let (client, server) = Lab::pair();
     server.start_nfs();
     client.mount_export("data", "vers=4.2,rdma,port=20049,timeo=120");
-    let watch = client.watch("--all --stall-after 2s");
+    let (watch, far) = (client.watch("--all --stall-after 2s"), server.watch("--stall-after 2s"));
     let _writer = client.keep_writing("/mnt/data");
     watch.expect("nfsd stalls", "server-not-responding");
     server.freeze_nfsd();
@@ -102,6 +102,11 @@ fn nfsd_stalls_while_rdma_is_healthy() {
     server.thaw_nfsd();
     watch.wait_for(json!({"type": "incident.resolved", "resolution": "recovered"}));
     watch.stop_with_one(stalled);
+    // The freezer of 5.10 leaves idle threads asleep, so there they are not all blocked.
+    if client.lab.kernel != lab::Kernel::V5_10 {
+        far.wait_for(json!({"type": "incident.resolved", "resolution": "recovered"}));
+        far.stop_with_one(json!({"cause": "server-not-responding", "confidence": "confirmed", "owner": {"module": "nfsd"}}));
+    }
 }
 
 #[test]

@@ -22,9 +22,14 @@ pub enum Problem {
     FirstErrorUnseen,
     RequestFailed,
     EndlessRetries,
+    RetriesBesideTraffic,
     PeerHasNoReceive,
     NoReceivePosted,
     NothingCanBeSent,
+    SendsAfterDisconnect,
+    PacketsRepeated,
+    /// So many times in a minute, and each time the peer connected again at once.
+    KeepsBreaking(usize),
 
     // Calls
     QpNotCreated(Errno),
@@ -66,6 +71,8 @@ pub enum Problem {
     HostHasNoDevice,
     ServerAliveAndSilent,
     ServerSilent,
+    SilentOnLossyPort,
+    NfsdBlocked,
     CannotReconnect,
     TargetClosed,
     TargetSilent,

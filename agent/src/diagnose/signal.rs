@@ -63,6 +63,8 @@ pub enum Strength {
     /// An error that was not seen itself, as from a port's counters.
     Inferred,
     Error,
+    /// Several errors that together say more than each.
+    Pattern,
     Probe,
     Port,
     Device,

@@ -21,6 +21,8 @@ pub enum CounterKind {
     NotReady,
     /// This host asked for a packet again. Normal under load.
     OutOfSequence,
+    /// A peer sent a request again, because the answer did not reach it. Normal under load.
+    Duplicate,
     RetriesExceeded,
     RnrRetriesExceeded,
     /// The peer refused access to its memory.

@@ -113,6 +113,8 @@ events! {
     "nfs.transport" NfsTransport(Trace),
     /// nfsd tried to listen.
     "nfsd.listener" NfsdListener(Listener),
+    /// Every thread of this host's NFS server is blocked. Sent once a second while that lasts.
+    "nfsd.threads" NfsdThreads(NfsdThreads),
     /// An error tracepoint of nfsd's transport.
     "nfsd.error" NfsdError(Trace),
     /// An NVMe-oF controller's state changed.
@@ -421,6 +423,16 @@ pub struct Listener {
     pub local: Peer,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub errno: Option<Errno>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NfsdThreads {
+    pub threads: u32,
+    /// For how long none has taken a request.
+    pub blocked_ms: u64,
+    /// The kernel function in which the first one sleeps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waits_in: Option<String>,
 }
 
 /// The subject's owner names the controller, and its peer the target.

@@ -144,6 +144,9 @@ pub struct Counts {
     pub flushes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocked_tasks: Option<u64>,
+    /// How often the fault came back soon after it had healed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recurrences: Option<u64>,
 }
 
 impl Counts {

@@ -16,6 +16,7 @@ pub mod host;
 pub mod kmsg;
 pub mod logs;
 pub mod nfs;
+pub(crate) mod nfsd;
 pub mod nldev;
 pub mod nvme;
 pub mod probe;

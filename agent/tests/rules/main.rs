@@ -4,4 +4,5 @@ mod adapters;
 mod devices;
 mod history;
 mod host;
+mod hung;
 mod recordings;

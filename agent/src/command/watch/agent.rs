@@ -16,7 +16,7 @@ use crate::source::device_filter::DeviceFilter;
 use crate::source::devices::DeviceMonitor;
 use crate::source::hooks::Hooks;
 use crate::source::probe::Confirmer;
-use crate::source::{Feed, clock, host, kmsg, nfs, nvme, seen};
+use crate::source::{Feed, clock, host, kmsg, nfs, nfsd, nvme, seen};
 
 /// In a storm, this many records are read before signals and the other sources get a turn.
 const BATCH: usize = 4096;
@@ -67,6 +67,7 @@ impl Agent {
             ticks: 0,
         };
         nfs::follow(feed);
+        nfsd::follow(feed);
         nvme::follow(feed);
         kmsg::follow(feed);
         let inventory = first_inventory(observations).await;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{EndReason, Ending, Incident, IncidentTracker, Progress};
 use crate::diagnose::rules::Rules;
-use crate::diagnose::signal::Scope;
+use crate::diagnose::signal::{Scope, Strength};
 use crate::diagnose::state::{HostState, PortId, QpId};
 use crate::model::Resolution::{Expired, Gone, Recovered};
 use crate::model::{Cause, Confidence, Mono, QpState, Resolution};
@@ -16,6 +16,9 @@ const QUIET: Duration = Duration::from_secs(60);
 const QUIET_FIRMWARE: Duration = Duration::from_secs(90);
 /// A port must stay up this long, and a stall stay away, before it counts as over.
 const SETTLE: Duration = Duration::from_secs(5);
+/// An error that heals within this time is held open for that time, in case it comes back.
+const BRIEF: Duration = Duration::from_secs(2);
+const COMEBACK: Duration = Duration::from_secs(30);
 /// The time that the pollers need to see that a mount hangs after all.
 const SECOND_LOOK: Duration = Duration::from_secs(2);
 
@@ -31,7 +34,12 @@ pub fn progress(
         Scope::Device(name) => review.of_device(name),
         Scope::Port(port) => review.of_port(port),
         Scope::Management(port) => review.of_management_qp(port),
-        _ => return review.of_other().map_or(Progress::Ongoing, Progress::Ended),
+        _ => {
+            return match review.of_other() {
+                Some(ending) if review.may_come_back(&ending) => Progress::Repaired(ending.at),
+                ending => ending.map_or(Progress::Ongoing, Progress::Ended),
+            };
+        }
     };
     // Errors go on for a while after a port is back.
     let has_errors = matches!(incident.lead.scope, Scope::Port(_)) && review.quiet() < SETTLE;
@@ -79,6 +87,14 @@ impl Review<'_> {
             |path: &String| self.tracker.of_mount(path).is_some_and(|it| it.id != *id);
         let qp1_failed = matches!(&lead.scope, Scope::Port(port) if self.tracker.in_scope(Scope::Management(port.clone())).is_some());
         qp1_failed || (!mounts.is_empty() && mounts.iter().all(is_taken_over))
+    }
+
+    /// A fault that heals at once often comes back, and is then the same incident.
+    fn may_come_back(&self, ending: &Ending) -> bool {
+        let Incident { lead, opened, recurrences, .. } = self.incident;
+        let was_brief = lead.strength >= Strength::Inferred && ending.at.since(*opened) < BRIEF;
+        let comes_and_goes = was_brief || *recurrences > 0 || lead.cause() == Cause::PacketLoss;
+        ending.resolution == Recovered && comes_and_goes && self.now.since(ending.at) < COMEBACK
     }
 
     fn of_device(&self, name: &str) -> Option<Ending> {

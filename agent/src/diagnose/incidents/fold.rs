@@ -154,7 +154,7 @@ impl IncidentTracker {
             match (&outage.lead.scope, &signal.scope) {
                 (Scope::Device(_), Scope::Port(_)) => lasts(Duration::ZERO),
                 (own, other) if !own.is_local_outage() || other.is_local_outage() => false,
-                _ if signal.strength >= Strength::Error && !lasts(LATE_ERRORS) => false,
+                _ if !lasts(LATE_ERRORS) => false,
                 _ => can_explain(outage.cause(), signal) || can_explain(Cause::PortDown, signal),
             }
         };
@@ -168,8 +168,8 @@ impl IncidentTracker {
             return Vec::new();
         }
         let is_effect = |own: &Incident| {
-            let age = now.since(own.opened);
-            let follows = can_explain(signal.cause(), &own.lead);
+            let age = || now.since(own.opened);
+            let follows = || can_explain(signal.cause(), &own.lead);
             let is_victim = || {
                 let mut mounts = signal.victims.iter().flat_map(|victim| &victim.mounts);
                 mounts.any(|path| own.mounts.contains(path))
@@ -182,18 +182,18 @@ impl IncidentTracker {
                     } else {
                         HEAD_START
                     };
-                    follows
-                        && age <= limit
+                    follows()
+                        && age() <= limit
                         && own.subject.device_name().map_or_else(is_victim, |own| own == name)
                 }
                 Scope::Port(port) => {
-                    follows
-                        && age <= HEAD_START
+                    follows()
+                        && age() <= HEAD_START
                         && !own.lead.scope.is_local_outage()
                         && port_of(&own.subject).map_or_else(is_victim, |own| own == *port)
                 }
                 Scope::Management(port) => {
-                    follows
+                    follows()
                         && own.lead.strength < Strength::Error
                         && port_of(&own.subject).as_ref() == Some(port)
                 }

@@ -40,7 +40,7 @@ pub enum Step {
 /// How far an incident has come.
 pub enum Progress {
     Ongoing,
-    /// Its device or port has worked since then, and a victim still hangs.
+    /// What failed has worked since then, but a victim still hangs or the fault may come back.
     Repaired(Mono),
     Ended(Ending),
 }
@@ -104,6 +104,7 @@ pub struct Incident {
     pub impact: Impact,
     pub evidence: Vec<Evidence>,
     pub events: u64,
+    pub recurrences: u64,
     pub flushes: Option<u64>,
     pub truncated: bool,
     was_probed: bool,
@@ -122,8 +123,8 @@ struct Headline {
     impact: Impact,
 }
 
-/// What is worth an update now and then: QPs, processes and flushes.
-type Totals = (usize, usize, Option<u64>);
+/// What is worth an update now and then: QPs, processes, flushes and recurrences.
+type Totals = (usize, usize, Option<u64>, u64);
 
 impl Incident {
     /// An incident that is yet to absorb `first`.
@@ -156,6 +157,7 @@ impl Incident {
             impact: Impact::default(),
             evidence: Vec::new(),
             events: 0,
+            recurrences: 0,
             flushes: None,
             truncated: false,
             was_probed: false,
@@ -206,6 +208,8 @@ impl Incident {
         // Supporting evidence may be about a bystander that talks to the same peer.
         if signal.strength > Strength::Supporting {
             (self.last, self.repeats) = (now, signal.repeats);
+            let is_back = self.repaired.take_if(|_| !self.lead.scope.is_local_outage()).is_some();
+            self.recurrences += u64::from(is_back);
             if takes_over || !self.cause().bounds_severity() {
                 self.severity = self.severity.max(signal.severity);
             }
@@ -356,7 +360,7 @@ impl Incident {
     }
 
     fn totals(&self) -> Totals {
-        (self.qps.len(), self.pids.len(), self.flushes)
+        (self.qps.len(), self.pids.len(), self.flushes, self.recurrences)
     }
 }
 

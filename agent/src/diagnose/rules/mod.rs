@@ -7,6 +7,7 @@ mod counted_errors;
 mod counters;
 mod kernel_lines;
 pub mod logged;
+mod loss;
 mod ports;
 mod probes;
 mod routes;
@@ -41,6 +42,7 @@ pub struct Rules {
     completions: completions::Completions,
     connections: connections::Connections,
     counters: counters::LinkCounters,
+    loss: loss::Loss,
     stalls: stalls::Stalls,
 }
 
@@ -58,6 +60,7 @@ impl Rules {
         self.calls.apply(context);
         self.completions.apply(context);
         self.stalls.apply(context);
+        self.loss.apply(context);
         kernel_lines::apply(context);
         probes::apply(context);
         self.ports.cite_reconfiguration(context);

@@ -75,6 +75,13 @@ impl Services {
         if entry.event == Event::Tick {
             return self.tick(context);
         }
+        if let Event::NfsdThreads(threads) = &entry.event {
+            let (hypothesis, time) = (
+                Hypothesis::confirmed(ServerNotResponding),
+                Duration::from_millis(threads.blocked_ms),
+            );
+            return context.signals.extend(stall(time, hypothesis, Problem::NfsdBlocked, context));
+        }
         let Some(endpoint) = entry.subject.endpoint() else { return };
         match &entry.event {
             Event::NfsQueue(queue) => self.queue(endpoint, queue, context, connections),
@@ -96,9 +103,11 @@ impl Services {
             }
             Event::CmEvent(CmNotice { event: CmEvent::DISCONNECTED, errno: None, .. }) => {
                 if let Some(service) = self.services.get_mut(&endpoint) {
-                    service.is_alive = service.impact.is_hung;
-                    service.closed_by_peer |=
-                        context.state.qp(&entry.subject).is_some_and(|qp| qp.drained.is_none());
+                    // A peer that closes it unasked may have lost packets; one that confirms is only slow.
+                    let qp = context.state.qp(&entry.subject);
+                    let is_unasked = qp.is_some_and(|qp| qp.drained.is_none());
+                    service.is_alive = service.impact.is_hung && !is_unasked;
+                    service.closed_by_peer |= is_unasked;
                 }
             }
             _ => {}
@@ -154,18 +163,8 @@ impl Services {
                 Problem::CannotReconnect,
             ),
         };
-        let severity = if oldest >= limit.saturating_mul(CRITICAL_FACTOR) {
-            Severity::Critical
-        } else {
-            Severity::Warning
-        };
-        let signal = Signal::of(context.entry, hypothesis, Strength::Stall, problem);
-        context.signals.push(Signal {
-            scope: Scope::Service(endpoint),
-            severity,
-            repeats: true,
-            ..signal
-        });
+        let signal = stall(oldest, hypothesis, problem, context);
+        context.signals.extend(signal.map(|it| Signal { scope: Scope::Service(endpoint), ..it }));
     }
 
     fn controller(&mut self, endpoint: SocketAddr, controller: &Controller, context: &mut Context) {
@@ -234,4 +233,18 @@ impl Services {
             service.worked.is_some_and(is_recent) || context.state.depends_on(endpoint)
         });
     }
+}
+
+/// The signal of requests that have waited so long, if that is long enough.
+fn stall(
+    time: Duration,
+    hypothesis: Hypothesis,
+    problem: Problem,
+    context: &Context,
+) -> Option<Signal> {
+    let limit = context.state.stall_after();
+    let is_critical = time >= limit.saturating_mul(CRITICAL_FACTOR);
+    let severity = if is_critical { Severity::Critical } else { Severity::Warning };
+    let signal = Signal::of(context.entry, hypothesis, Strength::Stall, problem);
+    (time >= limit).then_some(Signal { severity, repeats: true, ..signal })
 }

@@ -1,5 +1,5 @@
 //! Endless retries. They raise no event and no error, and are normal under load, so they count only
-//! while nothing on the port makes progress.
+//! while little or nothing on the port makes progress.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -17,13 +17,29 @@ const FEWEST_READINGS: u32 = 3;
 /// A sender has at most about this many packets under way for each that is refused.
 const WINDOW_PACKETS: u64 = 1000;
 
-#[derive(Default)]
-pub struct Stalls(HashMap<PortId, Streak>);
+/// Traffic is light while a port receives at most this many packets for each timeout.
+const LIGHT_TRAFFIC: u64 = 20;
+/// Retries begin within this time of the peer's disconnect.
+const DISCONNECT: Duration = Duration::from_secs(20);
+const NO_ANSWER: Hypothesis = Hypothesis::likely(
+    Cause::PeerUnreachable,
+    &[Cause::PathBlocked, Cause::MtuMismatch, Cause::GidMismatch],
+);
 
+#[derive(Default)]
+pub struct Stalls {
+    alone: HashMap<PortId, Streak>,
+    beside_traffic: HashMap<PortId, Streak>,
+}
+
+/// Readings in a row that show the same.
+#[derive(Clone, Copy)]
 struct Streak {
     kind: CounterKind,
     since: Mono,
     last: Mono,
+    /// The time between the last two.
+    gap: Duration,
     readings: u32,
 }
 
@@ -70,30 +86,55 @@ fn only_activity(entry: &Entry) -> Option<CounterKind> {
 
 impl Stalls {
     pub fn apply(&mut self, context: &mut Context) {
-        let (entry, now) = (context.entry, context.now);
+        let (entry, limit) = (context.entry, context.state.stall_after());
         let (Event::PortCounters(reading), Some(port)) = (&entry.event, port_of(&entry.subject))
         else {
             return;
         };
-        let earlier = self.0.remove(&port);
-        let Some(kind) = only_activity(entry).filter(|_| reading.counts_packets()) else { return };
-        let began = Mono(now.0.saturating_sub(reading.interval_ms.min(1000) * 1000));
-        let fresh = Streak { kind, since: began, last: now, readings: 0 };
-        let goes_on =
-            |streak: &Streak| streak.kind == kind && now.since(streak.last) <= longest_gap(kind);
-        let streak = earlier.filter(goes_on).unwrap_or(fresh);
-        let pause = now.since(streak.last) * 2;
-        let streak = Streak { last: now, readings: streak.readings.saturating_add(1), ..streak };
-        if streak.readings == 2 && !context.state.sees_qps {
+        let is_counted = reading.counts_packets();
+        let only = only_activity(entry).filter(|_| is_counted);
+        let retries = rise(entry, Retry);
+        let are_many =
+            is_counted && retries > 0 && retries >= rise(entry, Received) / LIGHT_TRAFFIC;
+        let alone = extend(&mut self.alone, &port, only, reading, context.now);
+        let beside = extend(
+            &mut self.beside_traffic,
+            &port,
+            are_many.then_some(Retry),
+            reading,
+            context.now,
+        );
+        if alone.is_some_and(|streak| streak.readings == 2) && !context.state.sees_qps {
             context.requests.push(Request::Inventory);
         }
-        if streak.readings >= FEWEST_READINGS
-            && now.since(streak.since) >= context.state.stall_after()
-        {
-            context.signals.extend(stall(kind, context).map(|signal| Signal { pause, ..signal }));
-        }
-        self.0.insert(port, streak);
+        let has_lasted = |streak: &Streak, times: u32| {
+            streak.readings >= FEWEST_READINGS * times
+                && streak.last.since(streak.since) >= limit.saturating_mul(times)
+        };
+        let signal = match (alone, beside) {
+            (Some(streak), _) if has_lasted(&streak, 1) => stall(streak, context),
+            (None, Some(streak)) if has_lasted(&streak, 3) => stall_beside_traffic(streak, context),
+            _ => None,
+        };
+        context.signals.extend(signal);
     }
+}
+
+/// Adds a reading to the port's streak, or ends the streak.
+fn extend(
+    streaks: &mut HashMap<PortId, Streak>,
+    port: &PortId,
+    kind: Option<CounterKind>,
+    reading: &Counters,
+    now: Mono,
+) -> Option<Streak> {
+    let (earlier, kind) = (streaks.remove(port), kind?);
+    let began = Mono(now.0.saturating_sub(reading.interval_ms.min(1000) * 1000));
+    let fresh = Streak { kind, since: began, last: now, gap: Duration::ZERO, readings: 0 };
+    let goes_on = |it: &Streak| it.kind == kind && now.since(it.last) <= longest_gap(kind);
+    let streak = earlier.filter(goes_on).unwrap_or(fresh);
+    let (gap, readings) = (now.since(streak.last), streak.readings.saturating_add(1));
+    Some(*streaks.entry(port.clone()).or_insert(Streak { last: now, gap, readings, ..streak }))
 }
 
 /// The QPs that the port's retries can be of.
@@ -114,9 +155,56 @@ fn suspects<'a>(kind: CounterKind, device: &Device, context: &Context<'a>) -> Ve
     if programs.is_empty() { busy } else { programs }
 }
 
-fn stall(kind: CounterKind, context: &Context) -> Option<Signal> {
-    let (entry, state) = (context.entry, context.state);
-    let qps = suspects(kind, entry.subject.device.as_ref()?, context);
+/// Programs' QPs whose peer disconnected as the retries began, and that their owner has left as they were.
+fn abandoned<'a>(streak: Streak, device: &Device, context: &Context<'a>) -> Vec<&'a QpRecord> {
+    let is_abandoned = |qp: &&QpRecord| {
+        let closed_then = qp.closed.is_some_and(|when| when.after(DISCONNECT) >= streak.since);
+        closed_then && qp.subject.pid().is_some() && qp.drained.is_none() && qp.gone.is_none()
+    };
+    context.state.qps_on(device).filter(|_| streak.kind == Retry).filter(is_abandoned).collect()
+}
+
+fn stall(streak: Streak, context: &Context) -> Option<Signal> {
+    let device = context.entry.subject.device.as_ref()?;
+    let abandoned = abandoned(streak, device, context);
+    if !abandoned.is_empty() {
+        let hypothesis = Hypothesis::likely(Cause::PeerClosed, &[]);
+        return signal(streak, &abandoned, hypothesis, Problem::SendsAfterDisconnect, context);
+    }
+    let not_ready = Hypothesis::likely(Cause::ReceiverNotReady, &[]);
+    let (hypothesis, problem) = match streak.kind {
+        PeerNotReady => (not_ready, Problem::PeerHasNoReceive),
+        NotReady => (not_ready, Problem::NoReceivePosted),
+        CreditWait => (Hypothesis::likely(Cause::Congestion, &[]), Problem::NothingCanBeSent),
+        _ => (NO_ANSWER, Problem::EndlessRetries),
+    };
+    let signal =
+        signal(streak, &suspects(streak.kind, device, context), hypothesis, problem, context)?;
+    Some(Signal { severity: signal.severity.max(Severity::Error), ..signal })
+}
+
+/// Kernel consumers give up after a few retries, so those that go on beside other traffic are a program's.
+fn stall_beside_traffic(streak: Streak, context: &Context) -> Option<Signal> {
+    let device = context.entry.subject.device.as_ref()?;
+    if !abandoned(streak, device, context).is_empty() {
+        return stall(streak, context);
+    }
+    let mut qps = suspects(Retry, device, context);
+    qps.retain(|qp| qp.subject.pid().is_some());
+    let hypothesis =
+        Hypothesis::possible(Cause::PeerUnreachable, &[Cause::PacketLoss, Cause::PathBlocked]);
+    let signal = signal(streak, &qps, hypothesis, Problem::RetriesBesideTraffic, context)?;
+    (!qps.is_empty()).then(|| signal.warning())
+}
+
+/// The signal for the owner of `qps`, or for all of them as candidates.
+fn signal(
+    streak: Streak,
+    qps: &[&QpRecord],
+    hypothesis: Hypothesis,
+    problem: Problem,
+    Context { entry, state, .. }: &Context,
+) -> Option<Signal> {
     // With no QP left, the last retries were of those that have just been taken down.
     if qps.iter().any(|qp| qp.subject.is_a_probe()) || (qps.is_empty() && state.sees_qps) {
         return None;
@@ -125,30 +213,18 @@ fn stall(kind: CounterKind, context: &Context) -> Option<Signal> {
     candidates.iter_mut().for_each(|candidate| state.complete(candidate));
     let mut subject = entry.subject.clone();
     subject.fill_from(&common_to(candidates.iter()));
-    let has_one_owner = subject.owner.is_some();
-    subject.qp =
-        qps.first().filter(|qp| has_one_owner && qp.is_in_use()).and_then(|qp| qp.subject.qp);
-    let not_ready = Hypothesis::likely(Cause::ReceiverNotReady, &[]);
-    let (mut hypothesis, mut problem) = match kind {
-        PeerNotReady => (not_ready, Problem::PeerHasNoReceive),
-        NotReady => (not_ready, Problem::NoReceivePosted),
-        CreditWait => (Hypothesis::likely(Cause::Congestion, &[]), Problem::NothingCanBeSent),
-        _ => routes::wrong_device(&subject, qps.first().and_then(|qp| qp.route_from), state)
-            .unwrap_or((
-                Hypothesis::likely(
-                    Cause::PeerUnreachable,
-                    &[Cause::PathBlocked, Cause::MtuMismatch, Cause::GidMismatch],
-                ),
-                Problem::EndlessRetries,
-            )),
-    };
-    if !has_one_owner {
+    let route_from = qps.first().and_then(|qp| qp.route_from).filter(|_| hypothesis == NO_ANSWER);
+    let (mut hypothesis, mut problem) =
+        routes::wrong_device(&subject, route_from, state).unwrap_or((hypothesis, problem));
+    if subject.owner.is_some() {
+        subject.qp =
+            qps.first().filter(|qp| qp.qp_type != Some(QpType::UD)).and_then(|qp| qp.subject.qp);
+    } else {
         (hypothesis, problem) =
             (hypothesis.at_most(Confidence::Possible), one_of(problem, &candidates));
         // A mount that only shares the port is not known to be hit.
         candidates.retain(|candidate| candidate.pid().is_some());
     }
     let signal = Signal::new(subject, hypothesis, Strength::Inferred, problem).citing(entry);
-    let severity = signal.severity.max(Severity::Error);
-    Some(Signal { victims: candidates, repeats: true, severity, ..signal })
+    Some(Signal { victims: candidates, repeats: true, pause: streak.gap * 2, ..signal })
 }

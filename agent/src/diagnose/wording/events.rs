@@ -161,6 +161,17 @@ pub fn describe(subject: &Subject, event: &Event) -> (Severity, String) {
         Event::NfsdError(trace) => {
             (Warning, format!("nfsd with {}: {}{}", peer(), trace.tracepoint, failure(trace.errno)))
         }
+        Event::NfsdThreads(NfsdThreads { threads, blocked_ms, waits_in }) => {
+            let place = waits_in.as_ref().map(|function| format!(", the first in {function}"));
+            let time = spoken(Duration::from_millis(*blocked_ms));
+            (
+                Info,
+                format!(
+                    "All {threads} nfsd threads have been blocked for {time}{}",
+                    place.unwrap_or_default()
+                ),
+            )
+        }
         Event::NfsdListener(Listener { protocol, local, errno }) => {
             let (verb, port) = (
                 if errno.is_some() { "cannot listen" } else { "listens" },

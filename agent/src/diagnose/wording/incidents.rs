@@ -34,6 +34,7 @@ pub fn finding(incident: &Incident) -> Finding {
         owners: some(owners(incident)),
         affected_mounts: some(incident.mounts.len()),
         flushes: incident.flushes,
+        recurrences: Some(incident.recurrences).filter(|&count| count > 0),
         blocked_tasks: incident.impact.blocked_tasks.map(u64::from),
     };
     finding
@@ -69,6 +70,9 @@ fn message(incident: &Incident, clause: &str) -> String {
             " It lost these addresses, which may be rails of one host: {}.",
             list_of(peers)
         );
+    }
+    if incident.recurrences > 0 {
+        let _ = write!(text, " It has come back {}.", count_of(incident.recurrences, "time"));
     }
     if let Some(flushes) = incident.flushes {
         let _ = write!(text, " {} flushed.", count_of(flushes, "request"));
@@ -115,6 +119,9 @@ fn because(reason: &EndReason, incident: &Incident) -> String {
         EndReason::ManagementQpWorks => "QP 1 works again",
         EndReason::Unmounted => "what it hit was unmounted or removed",
         EndReason::QpsDestroyed => "its QPs were destroyed",
+        EndReason::RetriesStopped if incident.cause() == Cause::ServerNotResponding => {
+            "nfsd takes requests again"
+        }
         EndReason::RetriesStopped => "the retries have stopped",
         EndReason::NotRepeated => "it has not happened again for a minute",
     };

@@ -43,6 +43,31 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
         Problem::NoReceivePosted => {
             format!("it has no receive posted for what {host} keeps sending")
         }
+        Problem::SendsAfterDisconnect => {
+            let text = format!(
+                "the program on {host} closed the connection or exited, and this one still sends to it"
+            );
+            return Description::clause(text).advising([
+                format!("On {host}: see why its program ended. The host itself answered."),
+                "End this program: its sends will never complete.".to_owned(),
+            ]);
+        }
+        Problem::RetriesBesideTraffic => format!(
+            "port {port} sends packets again and again beside other traffic, as when {host} is gone"
+        ),
+        Problem::PacketsRepeated => {
+            format!("packets to or from {host} are lost, and have to be sent again")
+        }
+        Problem::KeepsBreaking(times) => {
+            let text = format!(
+                "the connection with {host} broke {times} times in a minute, and each time came back at once"
+            );
+            if signal.cause() == Cause::PacketLoss {
+                text + ": the host is up, and the path loses packets"
+            } else {
+                text
+            }
+        }
         Problem::NothingCanBeSent => {
             let text =
                 format!("port {port} can send nothing, because its switch has no room for packets");
@@ -136,10 +161,27 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
             "its server is alive, and leaves requests unanswered".into()
         }
         Problem::ServerSilent => "its server does not answer, and RDMA reports no error".into(),
+        Problem::SilentOnLossyPort => {
+            format!(
+                "its server does not answer, and port {port} is losing packets, which may be those of another peer"
+            )
+        }
+        Problem::NfsdBlocked => {
+            let text = "all its threads are blocked, so every client of this host waits";
+            return Description::clause(text).advising([
+                "cat /proc/$(pgrep -xn nfsd)/stack, which shows what they wait for",
+                "Look at the exported storage. Restarting nfsd does not help while its threads are blocked.",
+            ]);
+        }
         Problem::CannotReconnect => {
             "the connection to its server is down, and attempts to reconnect get no answer".into()
         }
-        Problem::TargetClosed => "its target closed the connection".into(),
+        Problem::TargetClosed => {
+            return Description::clause("its target closed the connection").advising([
+                format!("On {host}: check that the target's port still offers the subsystem"),
+                "The controller reconnects by itself until its ctrl_loss_tmo has passed; after that its I/O fails.".to_owned(),
+            ]);
+        }
         Problem::TargetSilent => "its target stopped answering, and did not disconnect".into(),
         Problem::SharesTcp(mounts) => {
             format!("it asked for RDMA, and shares the TCP connection of {}", list_of(mounts))

@@ -1,0 +1,102 @@
+//! Mounts and programs that hang with no error, and what is blamed for it.
+
+use serde_json::json;
+
+use crate::host::*;
+
+const LOSSY: &[(&str, u64)] =
+    &[("duplicate_request", 9), ("port_rcv_packets", 900), ("port_xmit_packets", 900)];
+const BUSY: &[(&str, u64)] = &[("roce_adp_retrans", 40), ("port_rcv_packets", 10_000_000)];
+
+#[test]
+fn a_stall_is_put_down_to_loss_only_if_the_loss_is_real_and_of_that_server() {
+    for (counters, has_job, verdict) in [
+        (
+            LOSSY,
+            false,
+            json!({"cause": "packet-loss", "confidence": "likely", "alternatives": ["mtu-mismatch"]}),
+        ),
+        (
+            LOSSY,
+            true,
+            json!({"cause": "server-not-responding", "confidence": "possible", "alternatives": ["packet-loss"]}),
+        ),
+        (
+            BUSY,
+            false,
+            json!({"cause": "server-not-responding", "alternatives": ["peer-unreachable"]}),
+        ),
+    ] {
+        let mut host = Host::infiniband();
+        host.mount_nfs();
+        if has_job {
+            host.connect(&process(7), 100, json!({"lid": 7}));
+        }
+        for second in 1..8 {
+            host.counters(counters);
+            host.nfs_hangs(second..second + 1, true);
+        }
+        host.assert_one(verdict);
+    }
+}
+
+#[test]
+fn loss_that_hangs_nothing_is_silent() {
+    let mut host = Host::infiniband();
+    host.mount_nfs();
+    for _ in 0..60 {
+        host.counters(LOSSY);
+        host.wait(1);
+    }
+    host.assert_silent();
+}
+
+#[test]
+fn a_connection_that_keeps_breaking_is_one_incident_with_a_count() {
+    let mut host = Host::infiniband();
+    let (owner, client) = (json!({"module": "rpcrdma"}), json!({"addr": "192.0.2.9", "port": 700}));
+    for qp in 100..106 {
+        host.connect(&owner, qp, client.clone());
+        host.on_port(json!({"type": "cm.event", "event": {"code": 9}, "owner": owner, "qp": {"num": qp}, "peer": client}));
+        host.wait(4);
+        host.fail(qp, RETRY_EXC_ERR);
+        host.wait(1);
+    }
+    host.wait(5);
+    host.assert_one(
+        json!({"cause": "packet-loss", "counts": {"recurrences": 5}, "resolution": null}),
+    );
+}
+
+#[test]
+fn endless_retries_beside_light_traffic_name_the_programs_and_not_the_mount() {
+    for (received, verdicts) in [(40, &["peer-unreachable possible"][..]), (90_000, &[])] {
+        let mut host = Host::infiniband();
+        host.mount_nfs();
+        host.connect(&process(7), 100, json!({"lid": 7}));
+        for _ in 0..20 {
+            host.counters(&[("local_ack_timeout_err", 15), ("port_rcv_packets", received)]);
+            host.wait(1);
+        }
+        assert_eq!(host.verdicts(), verdicts);
+        assert!(
+            host.incidents.iter().all(|it| has(it, &json!({"owner": {"pid": 7}, "mounts": null})))
+        );
+    }
+}
+
+#[test]
+fn nfsd_that_is_blocked_for_a_moment_is_silent() {
+    let mut host = Host::infiniband();
+    let block = |host: &mut Host, seconds: u64| {
+        for second in 1..=seconds {
+            host.see(json!({"type": "nfsd.threads", "threads": 8, "blocked_ms": second * 1000, "owner": {"module": "nfsd"}}));
+            host.wait(1);
+        }
+        host.wait(10);
+    };
+    block(&mut host, 4);
+    host.assert_silent();
+    block(&mut host, 120);
+    host.assert_one(json!({"cause": "server-not-responding", "severity": "critical", "resolution": "recovered"}));
+}
