@@ -24,6 +24,7 @@ use self::signal::Signal;
 use self::state::HostState;
 pub use self::wording::describe;
 pub use crate::compat::diagnose::*;
+use crate::model::recording::OpenIncident;
 use crate::model::*;
 
 /// What follows from one observation.
@@ -101,8 +102,10 @@ impl Diagnosis {
         }
         signals.shrink_to(4);
         self.signals = signals;
-        if entry.event == Event::Tick {
-            self.review(&mut reaction);
+        match &entry.event {
+            Event::Tick => self.review(&mut reaction),
+            Event::RecordingIncident(saved) => self.restore(saved, &entry.subject, &mut reaction),
+            _ => {}
         }
         reaction
     }
@@ -115,11 +118,22 @@ impl Diagnosis {
         };
         let incident = self.incidents.file(signal, now.mono, &mut report)?;
         incident.report(self.rules.services.impact_on(&incident.services), now.mono, &mut report);
+        incident.opened_time.get_or_insert(now.time);
         reaction.requests.extend(incident.probe_request());
         Some(incident.id.clone())
     }
 
+    /// Reports a saved incident as opening when it first did.
+    fn restore(&mut self, saved: &OpenIncident, subject: &Subject, reaction: &mut Reaction) {
+        let Some(incident) = self.incidents.restore(saved, subject, self.now.mono) else { return };
+        let opened = Moment { time: saved.opened, mono: saved.opened_mono_us };
+        incident.report(Default::default(), self.now.mono, &mut |incident, step| {
+            reaction.entries.push(wording::incident_line(incident, step, opened))
+        });
+    }
+
     fn review(&mut self, reaction: &mut Reaction) {
+        reaction.requests.extend(self.state.verify_qps(self.now.mono));
         let (state, rules, now) = (&self.state, &self.rules, self.now);
         let judge = |incident: &Incident, tracker: &IncidentTracker| {
             let impact = rules.services.impact_on(&incident.services);
@@ -147,9 +161,17 @@ impl Diagnosis {
         self.findings()
     }
 
-    /// Observations from which a new diagnosis learns all that this one knows of the host, `agent.start` first.
+    /// Observations from which a new diagnosis learns all that this one knows of the host and its open incidents, `agent.start` first.
     pub fn inventory(&self, at: Moment) -> Vec<Observation> {
-        self.state.inventory(at)
+        let mut inventory = self.state.inventory(at);
+        inventory.extend(self.incidents.open().map(|open| wording::saved_incident(open, at)));
+        inventory
+    }
+
+    /// Forgets the host before a new inventory, which lists what is there and not what has gone.
+    fn forget_host(&mut self) {
+        let start = std::mem::take(&mut self.state).start;
+        self.state.start = start;
     }
 
     /// The open incidents, the root cause first.

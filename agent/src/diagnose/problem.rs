@@ -91,6 +91,8 @@ pub enum Problem {
     /// What the table of the kernel's lines says of it.
     KernelLine(&'static str),
 
+    /// As an earlier segment of the recording had found it.
+    Restored(Box<recording::OpenIncident>),
     /// The text of a `probe.result`.
     Probed(String),
     /// Lines of a log that `explain` reads.

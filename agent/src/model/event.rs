@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::probe::Confirmation;
-use super::recording::{Blame, ClockOffset, Matched, Segment};
+use super::recording::{Blame, ClockOffset, Matched, OpenIncident, Segment};
 use super::*;
 
 /// What a source saw.
@@ -63,6 +63,8 @@ events! {
     "agent.tick" Tick,
     /// The first line of a recording's segment.
     "recording.segment" RecordingSegment(Segment),
+    /// An incident that is open when a segment begins. Only recordings hold these.
+    "recording.incident" RecordingIncident(Box<OpenIncident>),
     /// How one host's clock compares with another's, in a merged replay.
     "merge.clock" MergeClock(ClockOffset),
     /// Both ends of a connection are among the merged recordings.

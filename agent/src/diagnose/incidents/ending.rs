@@ -29,6 +29,10 @@ pub fn progress(
     rules: &Rules,
     now: Mono,
 ) -> Progress {
+    // The rules have yet to see whether its victims still hang.
+    if incident.restored.is_some_and(|when| now.since(when) < SETTLE) {
+        return Progress::Ongoing;
+    }
     let review = Review { incident, tracker, state, rules, now };
     let ending = match &incident.lead.scope {
         Scope::Device(name) => review.of_device(name),

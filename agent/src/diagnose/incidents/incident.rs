@@ -84,6 +84,10 @@ pub struct Incident {
     /// The place of its first signal among all.
     pub order: u64,
     pub opened: Mono,
+    /// The same on the wall clock, once it has been reported.
+    pub opened_time: Option<Time>,
+    /// When a replay took it over from an earlier segment.
+    pub restored: Option<Mono>,
     /// The latest signal that was more than supporting evidence.
     pub last: Mono,
     /// That signal comes again for as long as the fault lasts.
@@ -141,6 +145,8 @@ impl Incident {
             parts: Vec::new(),
             order,
             opened: now,
+            opened_time: None,
+            restored: None,
             last: now,
             repeats: false,
             repaired: None,

@@ -3,6 +3,7 @@
 pub mod ending;
 mod fold;
 mod incident;
+mod restore;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

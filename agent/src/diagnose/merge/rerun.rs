@@ -84,6 +84,8 @@ impl Rerun {
             Event::RecordingSegment(segment) => {
                 if has_begun && missing == 0 && !is_reported {
                     self.known_before = self.next_seq.saturating_add(segment.inventory_lines);
+                } else if let Some(diagnosis) = &mut self.diagnosis {
+                    diagnosis.forget_host();
                 }
                 Ok(())
             }
@@ -105,6 +107,7 @@ impl Rerun {
             self.diagnosis = None;
         }
         match entry.event {
+            Event::RecordingIncident(_) => derived.iter_mut().try_for_each(give),
             Event::Tick => derived.iter_mut().chain([entry]).try_for_each(give),
             _ => [entry].into_iter().chain(&mut derived).try_for_each(give),
         }

@@ -94,6 +94,18 @@ impl Ports {
                     self.removal(context);
                 }
             }
+            // The inventory lists a failed device like any other, which must not read as its return.
+            Event::RecordingIncident(open) if open.verdict.cause == Cause::DeviceFatal => {
+                let name = entry.subject.device_name().unwrap_or_default();
+                let works = context.state.has_active_port(name)
+                    && open.verdict.confidence < Confidence::Confirmed;
+                let state = if works {
+                    DeviceState::Working(open.opened_mono_us)
+                } else {
+                    DeviceState::Failed
+                };
+                self.devices.insert(name.to_owned(), state);
+            }
             Event::Tick => {
                 self.check_activation(context);
                 self.check_management_qps(context);

@@ -4,6 +4,7 @@ mod join;
 mod log_runs;
 mod qps;
 mod setup;
+mod verify;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
@@ -16,6 +17,7 @@ pub use self::log_runs::{LogRun, LogRuns, Quote};
 use self::qps::QpTable;
 pub use self::qps::{PortId, QpId, QpRecord, port_of, qp_of};
 pub use self::setup::{Port, roce_mtu};
+use self::verify::Verification;
 use crate::knowledge::consumers;
 use crate::model::*;
 
@@ -48,6 +50,7 @@ pub struct HostState {
     connections: HashMap<SocketAddr, (Mono, Subject)>,
     rdma_mounts: HashMap<SocketAddr, BTreeSet<String>>,
     departed: VecDeque<(Mono, QpId)>,
+    verification: Verification,
 }
 
 impl HostState {
@@ -117,6 +120,9 @@ impl HostState {
         let Entry { at, subject, event, .. } = observation;
         match event {
             Event::AgentStart(start) => self.start = Some(start.clone()),
+            Event::AgentLoss(loss) if loss.source == "ring" => {
+                self.verification.events_were_missed(at.mono)
+            }
             Event::AgentCoverage(report) => {
                 report.hooks.iter().for_each(|hook| self.update_coverage(hook, at.mono))
             }
@@ -155,6 +161,9 @@ impl HostState {
             }
             (Some(device), _) => _ = self.unresponsive.remove(device),
             (None, coverage) if hook.name == QP_HOOK => {
+                if coverage == Coverage::Attached && !self.sees_qps && self.qps.count() > 0 {
+                    self.verification.events_were_missed(now);
+                }
                 self.sees_qps = coverage == Coverage::Attached
             }
             (None, _) => {}
@@ -181,6 +190,12 @@ impl HostState {
         let qp = self.qps.get_or_add(id.clone());
         if let Some(pid) = subject.pid().filter(|&pid| qp.subject.pid() != Some(pid)) {
             self.qps_of.entry(pid).or_default().insert(id);
+        }
+        // The listing may have been read just before the QP was destroyed.
+        let is_in_doubt = is_reused == Some(true) && matches!(event, Event::QpListed(_));
+        qp.seen = (!is_in_doubt).then_some(at.mono);
+        if is_in_doubt {
+            self.verification.schedule(at.mono);
         }
         qp.subject.fill_from(subject);
         qp.subject.mounts.clear();

@@ -57,6 +57,8 @@ pub struct QpRecord {
     /// When the connection manager said that the connection was closed.
     pub closed: Option<Mono>,
     pub gone: Option<Mono>,
+    /// When it was last known to exist. `None` if that is in doubt.
+    pub seen: Option<Mono>,
 }
 
 impl QpRecord {

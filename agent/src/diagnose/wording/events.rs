@@ -48,6 +48,9 @@ pub fn describe(subject: &Subject, event: &Event) -> (Severity, String) {
             (Info, format!("rdmatrace {} is watching, on Linux {}", start.version, start.kernel))
         }
         Event::AgentCoverage(report) => coverage(report),
+        Event::RecordingIncident(open) => {
+            (Info, format!("{} has been open since {}", open.verdict.cause, open.opened))
+        }
         Event::AgentLoss(loss) => {
             (Warning, format!("{} lost by {}", count_of(loss.lost, "record"), loss.source))
         }

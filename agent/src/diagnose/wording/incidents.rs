@@ -5,25 +5,26 @@ use std::fmt::Write;
 use super::phrases::{count_of, list_of};
 use super::problems;
 use crate::diagnose::incidents::{EndReason, Ending, Incident, Step};
+use crate::diagnose::problem::Problem;
 use crate::model::*;
-
-const MOUNT_LIMIT: usize = 16;
 
 pub fn finding(incident: &Incident) -> Finding {
     let lead = &incident.lead;
     let description = problems::describe(&lead.problem, lead, incident);
     let message =
         if description.is_clause { message(incident, &description.text) } else { description.text };
-    let mounts = incident.mounts.iter().take(MOUNT_LIMIT).cloned().collect();
+    let mounts = incident.mounts.iter().cloned().collect();
     let subject = Subject { mounts, ..incident.subject.clone() };
     let mut finding = Finding::new(incident.severity, lead.hypothesis, message, subject);
     let verdict = &mut finding.verdict;
     verdict.evidence = incident.evidence.iter().cloned().chain(description.evidence).collect();
-    verdict.truncated =
-        incident.truncated || description.truncated || incident.mounts.len() > MOUNT_LIMIT;
+    verdict.truncated = incident.truncated || description.truncated;
     verdict
         .alternatives
         .extend(description.alternative.filter(|it| !lead.hypothesis.alternatives.contains(it)));
+    if let Problem::Restored(saved) = &lead.problem {
+        verdict.alternatives.clone_from(&saved.verdict.alternatives);
+    }
     if let Some(steps) = description.next_steps {
         verdict.next_steps = steps;
     }
@@ -38,6 +39,17 @@ pub fn finding(incident: &Incident) -> Finding {
         blocked_tasks: incident.impact.blocked_tasks.map(u64::from),
     };
     finding
+}
+
+/// The line with which a recording's next segment takes the incident over.
+pub fn saved_incident(incident: &Incident, at: Moment) -> Observation {
+    let problem = problems::describe(&incident.lead.problem, &incident.lead, incident).text;
+    let Finding { verdict, subject, .. } = finding(incident);
+    Observation {
+        at,
+        subject,
+        event: Event::RecordingIncident(incident.saved(problem, verdict).into()),
+    }
 }
 
 fn owners(incident: &Incident) -> usize {

@@ -7,7 +7,7 @@ pub mod phrases;
 mod problems;
 pub mod setup;
 
-pub use self::incidents::{finding, incident_line};
+pub use self::incidents::{finding, incident_line, saved_incident};
 use super::state::HostState;
 use crate::model::{Cause, Entry, Event, Evidence, Observation, Severity};
 

@@ -16,6 +16,11 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
         subject.device_name().map_or("an adapter".to_owned(), |name| format!("device {name}"));
     let clause = match problem {
         Problem::None => String::new(),
+        Problem::Restored(saved) => {
+            let is_clause = !saved.problem.ends_with('.');
+            let description = Description::sentence(&saved.problem);
+            return Description { is_clause, ..description }.advising(&saved.verdict.next_steps);
+        }
         Problem::OneOf(problem, owners) => {
             let mut description = describe(problem, signal, incident);
             description.text += "; the port's counters do not say whose it is";

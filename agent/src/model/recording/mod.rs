@@ -4,6 +4,7 @@ mod chain;
 mod history;
 mod scene;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::chain::{Chain, Health, Layer, Link, Postmortem};
 pub use self::history::{Incident, IncidentHistory, Run};
 pub use self::scene::{Mounted, Nfsd, Scene, Sleeper};
-use super::{Cause, Entry, Origin, Owner, Peer, Qp, Time};
+use super::{Cause, Entry, Mono, Origin, Owner, Peer, Qp, Severity, Time, Verdict};
 pub use crate::compat::model_recording::*;
 
 /// The layout of recordings. It changes only if an older reader would misread a newer one.
@@ -30,6 +31,31 @@ pub struct Segment {
     /// Observations that went unrecorded just before this segment.
     #[serde(default)]
     pub lost: u64,
+}
+
+/// An incident that is open when a segment begins, so that a replay from there can go on with it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct OpenIncident {
+    pub incident_id: String,
+    pub incident_severity: Severity,
+    /// When it opened.
+    pub opened: Time,
+    pub opened_mono_us: Mono,
+    /// When its fault was last seen.
+    pub last_mono_us: Mono,
+    /// What is wrong, in words.
+    pub problem: String,
+    /// `device`, `port` or `management-qp`, if the fault is that part of this host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outage: Option<String>,
+    /// The kind of evidence that its cause rests on. Only stronger evidence changes the cause.
+    pub strength: String,
+    /// Its fault is seen again for as long as it lasts.
+    pub repeats: bool,
+    /// The addresses and ports that its mounts and controllers depend on.
+    pub services: Vec<SocketAddr>,
+    #[serde(flatten)]
+    pub verdict: Verdict,
 }
 
 /// A segment's place in its folder, from a name such as `00000017-20260301T031500Z.jsonl.gz`.
