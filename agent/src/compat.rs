@@ -103,6 +103,8 @@ pub mod model {
 }
 
 pub mod model_recording {
+    pub use crate::model::recording::{Snapshot as Scene, StuckTask as Sleeper};
+
     pub use crate::model::recording::IncidentHistory as Ledger;
 }
 
@@ -182,4 +184,20 @@ pub mod sink_text {
             self.format(host, entry, None)
         }
     }
+}
+
+pub mod postmortem {
+    #[deprecated = "renamed to PostmortemDiagnosis"]
+    pub type Case<'a> = crate::diagnose::postmortem::PostmortemDiagnosis<'a>;
+}
+
+pub mod probe {
+    pub use crate::model::probe::{
+        ChildTask as Order, ClientConnection as Visit, ServeOptions as Terms,
+        StageOutcome as Outcome,
+    };
+}
+
+pub mod handshake {
+    pub use crate::model::probe::handshake::Frame as Message;
 }

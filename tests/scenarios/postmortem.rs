@@ -111,7 +111,7 @@ fn a_dead_server_a_missing_listener_and_a_blocked_path() {
         json!({"confidence": "likely", "mounts": ["/mnt/data"], "peer": {"addr": SERVER}}),
     );
     assert_link(&dead, "transport", "bad", "not connected");
-    assert_link(&dead, "controller", "bad", "nvme0 is connecting");
+    assert_link(&dead, "controller", "bad", "nvme0 has lost its target, and is connecting");
     assert_link(&dead, "log", "note", "nvme0:");
     assert!(
         has(&dead["bundle"], &json!([{"name": "timeline.html"}, {"name": "look.jsonl"}])),

@@ -183,7 +183,7 @@ fn a_healthy_peer_with_and_without_serve() {
 }
 
 #[test]
-fn serve_keeps_to_its_terms() {
+fn serve_keeps_to_its_limits() {
     let (client, server) = Lab::pair();
     let refusal = |script: &str| {
         let output = client.run(&format!("{script} --json"));
@@ -289,6 +289,12 @@ fn large_packets_vanish_and_then_the_responder_does() {
         assert_stages(&report, "ok", "cm-read verbs-read srq latency");
         guest.accept_packets();
     }
+
+    // Retries hide a loss of 5% from every stage.
+    server.drop_packets("meta length gt 900 meta random lt 214748364");
+    let output = client.run(&format!("{probe} --json"));
+    assert_eq!((causes(&output.json()), output.code), (vec!["packet-loss"], 1), "{output:#?}");
+    server.accept_packets();
 
     server.sh("ip link set eth0 mtu 4200");
     let output = client.run(&probe);

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Exit;
 use super::probe::{device, serve_port};
-use crate::model::probe::{Network, Progress, SERVE_PORT, Terms, Visit};
+use crate::model::probe::{ClientConnection, Network, Progress, SERVE_PORT, ServeOptions};
 use crate::model::{Device, spoken};
 use crate::sink::report;
 use crate::sink::text::plain;
@@ -49,13 +49,13 @@ struct Tally {
 
 pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
     let Args { bind, port, allow, device, max_clients, duration, forever } = args;
-    let terms = Terms { bind, port, device, allowed: allow, clients: max_clients.into() };
+    let options = ServeOptions { bind, port, device, allowed: allow, clients: max_clients.into() };
     let span = (!forever).then_some(duration);
     let until = span.map_or("until stopped".into(), |span| format!("for {}", spoken(span)));
     let (mut tally, mut second, mut lines) = (Tally::default(), Instant::now(), 0);
-    probe::serve(&terms, span, |progress| match progress {
+    probe::serve(&options, span, |progress| match progress {
         Progress::Listening(place) => tracing::info!("listening {until}: {}", plain(&place)),
-        Progress::Visit(Visit { peer, served, message }) => {
+        Progress::Visit(ClientConnection { peer, served, message }) => {
             *(if served { &mut tally.served } else { &mut tally.refused }) += 1;
             if second.elapsed().as_secs() > 0 {
                 (second, lines) = (Instant::now(), 0);

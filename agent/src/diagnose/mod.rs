@@ -73,6 +73,9 @@ impl Diagnosis {
         if entry.at.mono >= self.now.mono {
             self.now = entry.at;
         }
+        if let Event::ProbeResult(result) = &mut entry.event {
+            probe::complete(result);
+        }
         self.state.join(entry);
         wording::word(entry, &self.state);
         entry.incident = None;

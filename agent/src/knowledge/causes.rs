@@ -2,6 +2,10 @@
 
 use crate::model::{Cause, Counts, Finding, Hypothesis, Severity, Subject, Verdict};
 
+const PROBE_PEER: &str = "rdmatrace probe {peer}";
+const PROBE_SERVICE: &str = "rdmatrace probe {peer} --port {port}";
+const PROBE_DATA: &str = "rdmatrace probe {peer}, with rdmatrace serve running there";
+
 /// A cause's entry in the catalogue.
 pub struct Article {
     pub family: &'static str,
@@ -63,6 +67,15 @@ impl Finding {
 impl Cause {
     /// The checks, filled in for `subject`, and then the remedy.
     pub fn next_steps(self, subject: &Subject) -> Vec<String> {
+        self.steps_except(&[], subject)
+    }
+
+    /// The same without the probes, for a command that probes by itself.
+    pub(crate) fn next_steps_after_probe(self, subject: &Subject) -> Vec<String> {
+        self.steps_except(&[PROBE_PEER, PROBE_SERVICE, PROBE_DATA], subject)
+    }
+
+    fn steps_except(self, done: &[&str], subject: &Subject) -> Vec<String> {
         let (peer, device) = (subject.peer.as_ref(), subject.device.as_ref());
         let blanks = [
             ("{peer}", "PEER", subject.addr().map(|addr| addr.to_string())),
@@ -82,7 +95,13 @@ impl Cause {
             })
         };
         let article = self.article();
-        article.checks.iter().map(fill).chain([article.remedy.to_owned()]).collect()
+        article
+            .checks
+            .iter()
+            .filter(|check| !done.contains(check))
+            .map(fill)
+            .chain([article.remedy.to_owned()])
+            .collect()
     }
 
     pub fn article(self) -> Article {
@@ -90,7 +109,7 @@ impl Cause {
             Self::PeerUnreachable => Article {
                 meaning: "The peer stopped acknowledging, or never answered.",
                 reasons: "It crashed or rebooted; its program exited without disconnecting; its link is down; the path drops RDMA packets.",
-                checks: &["rdmatrace probe {peer}"],
+                checks: &[PROBE_PEER],
                 remedy: "Bring the peer or its link back. Kernel clients reconnect by themselves; most programs must be restarted.",
                 lies_in: Location::Peer,
                 ..family("Peer")
@@ -106,10 +125,7 @@ impl Cause {
             Self::NoListener => Article {
                 meaning: "The peer's RDMA stack answered, and nothing listens on that port.",
                 reasons: "The service is down or still starting; it listens on TCP only; the port number is wrong.",
-                checks: &[
-                    "On {peer}: rdma resource show cm_id",
-                    "rdmatrace probe {peer} --port {port}",
-                ],
+                checks: &["On {peer}: rdma resource show cm_id", PROBE_SERVICE],
                 remedy: "Start the service's RDMA listener. For nfsd: set rdma=y in /etc/nfs.conf, or echo 'rdma 20049' > /proc/fs/nfsd/portlist.",
                 lies_in: Location::Service,
                 ..family("Peer")
@@ -134,10 +150,7 @@ impl Cause {
             Self::ServerNotResponding => Article {
                 meaning: "Requests go unanswered, and nothing shows RDMA at fault.",
                 reasons: "The server's threads are busy or blocked; the exported file system is stuck; the server died after it acknowledged the request.",
-                checks: &[
-                    "rdmatrace probe {peer} --port {port}",
-                    "On {peer}: ps -eo pid,stat,wchan:30,comm | grep ' D'",
-                ],
+                checks: &[PROBE_SERVICE, "On {peer}: ps -eo pid,stat,wchan:30,comm | grep ' D'"],
                 remedy: "Look at the server's storage and threads, not at the fabric.",
                 lies_in: Location::Service,
                 ..family("Peer")
@@ -169,7 +182,7 @@ impl Cause {
             Self::MtuMismatch => Article {
                 meaning: "Small packets pass and large ones do not.",
                 reasons: "The two ends or a switch between them have different MTUs.",
-                checks: &["rdmatrace probe {peer}, with rdmatrace serve running there"],
+                checks: &[PROBE_DATA],
                 remedy: "Set one MTU on both interfaces and on every switch between them.",
                 ..family("Path")
             },
@@ -200,7 +213,7 @@ impl Cause {
                 reasons: "A switch drops packets under load; a cable or transceiver damages them; the path's MTU is too small for the large ones.",
                 checks: &[
                     "rdma statistic show link {device}, twice, and the drop counters of each switch on the path",
-                    "rdmatrace probe {peer}, with rdmatrace serve running there, which tells loss by size from loss by chance",
+                    PROBE_DATA,
                 ],
                 remedy: "Find the port whose drop or error counters rise, and fix its cable, flow control or MTU.",
                 severity: Severity::Warning,

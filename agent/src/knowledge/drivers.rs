@@ -36,6 +36,8 @@ pub struct Driver {
     pub(crate) may_run_at_sdr: bool,
     /// Programs can make QPs that the kernel does not list, as UCX does through DEVX.
     pub(crate) has_unlisted_qps: bool,
+    /// It has neither reliable connections nor rdma_cm, which the probe needs.
+    pub(crate) is_connectionless: bool,
     pub(crate) vendor_codes: Option<&'static VendorCodes>,
     /// Words by which a log line is about RDMA. One that ends in `*` stands for all that start so.
     pub(crate) log_words: &'static [&'static str],
@@ -81,6 +83,7 @@ const PLAIN: Driver = Driver {
     is_software: false,
     may_run_at_sdr: false,
     has_unlisted_qps: false,
+    is_connectionless: false,
     vendor_codes: None,
     log_words: &[],
     log: SILENT,
@@ -253,6 +256,7 @@ pub const DRIVERS: &[Driver] = &[
     },
     Driver {
         name: "efa",
+        is_connectionless: true,
         module: "efa",
         sysfs_names: &["efa"],
         device_names: &["efa_"],
@@ -398,7 +402,13 @@ pub const DRIVERS: &[Driver] = &[
         abi: 3..=3,
         ..PLAIN
     },
-    Driver { name: "usnic", module: "usnic_verbs", sysfs_names: &["enic", "usnic"], ..PLAIN },
+    Driver {
+        name: "usnic",
+        module: "usnic_verbs",
+        sysfs_names: &["enic", "usnic"],
+        is_connectionless: true,
+        ..PLAIN
+    },
     Driver {
         name: "scif",
         module: "ibscif",

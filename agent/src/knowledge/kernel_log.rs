@@ -4,9 +4,9 @@
 use super::drivers::DRIVERS;
 use super::log_words::{is_rdma, words};
 use crate::model::Cause::*;
-use crate::model::Hypothesis;
 use crate::model::fact::LineMeaning;
 use crate::model::fact::Significance::{Caution, Fault};
+use crate::model::{CmEvent, CmNotice, Hypothesis};
 
 const FAILED: LineMeaning = Fault.of(
     Hypothesis::likely(DeviceFatal, &[]),
@@ -51,6 +51,21 @@ const COMMON: &[(&str, LineMeaning)] = &[
 
 /// The heading of a failed allocation. Only the stack below it says whose it was.
 pub const FAILED_ALLOCATION: &str = "page allocation failure";
+
+/// How NVMe-oF logs a failed attempt to connect. The reject reason, if there is one, follows the phrase.
+const FAILED_CONNECTS: &[(&str, CmEvent)] = &[
+    ("connect rejected: status ", CmEvent::REJECTED),
+    ("timed out", CmEvent::UNREACHABLE),
+    ("(-110)", CmEvent::UNREACHABLE),
+];
+
+/// The CM event that a lower-case line of an NVMe-oF controller reports.
+pub fn failed_connect(line: &str) -> Option<CmNotice> {
+    FAILED_CONNECTS.iter().find_map(|&(phrase, event)| {
+        let status = line.split_once(phrase)?.1.split(' ').next()?.parse().unwrap_or(0);
+        Some(CmNotice::new(event, status, None))
+    })
+}
 
 /// Every phrase, with what it shows. The first that a line holds counts.
 pub fn phrases() -> impl Iterator<Item = (&'static str, LineMeaning)> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::text::{Style, plain};
-use crate::model::probe::{Aspect, End, Ends, Outcome, Report, Stage, Step, brief};
+use crate::model::probe::{Aspect, End, Ends, Report, Stage, StageOutcome, Step, brief};
 use crate::model::{Finding, Severity};
 
 /// A heading, a line for each stage, and the two ends if they were compared.
@@ -22,9 +22,9 @@ pub fn stages(style: &Style, report: &Report) -> String {
 
 fn line(style: &Style, stage: &Stage) -> String {
     let mark = match stage.outcome {
-        Outcome::Ok => style.paint(Severity::Info, "ok     "),
-        Outcome::Failed => style.paint(Severity::Error, "FAILED "),
-        Outcome::Skipped => "skipped".into(),
+        StageOutcome::Ok => style.paint(Severity::Info, "ok     "),
+        StageOutcome::Failed => style.paint(Severity::Error, "FAILED "),
+        StageOutcome::Skipped => "skipped".into(),
     };
     let time = stage.duration_us.map(Duration::from_micros).map(brief).unwrap_or_default();
     format!("  {mark}  {:16}  {time:>8}  {}\n", stage.name.to_string(), plain(&stage.message))
@@ -89,10 +89,10 @@ pub fn table(
 /// One cell for the stages from `first` to `last`: where they stopped, if they did.
 fn span(report: &Report, first: Step, last: Step) -> String {
     let stages = || report.stages.iter().filter(|stage| (first..=last).contains(&stage.name));
-    match stages().find(|stage| stage.outcome == Outcome::Failed) {
+    match stages().find(|stage| stage.outcome == StageOutcome::Failed) {
         Some(_) if first == last => "FAILED".into(),
         Some(stage) => format!("FAILED at {}", stage.name),
-        None if stages().any(|stage| stage.outcome == Outcome::Ok) => "ok".into(),
+        None if stages().any(|stage| stage.outcome == StageOutcome::Ok) => "ok".into(),
         None => "-".into(),
     }
 }

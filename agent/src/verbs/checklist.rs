@@ -11,8 +11,8 @@ use rdmatrace::source::clock;
 /// For a stage that waits for nothing but this host.
 pub const LOCAL: Duration = Duration::from_secs(2);
 
-/// Nobody is left to work for if the parent cannot hear.
-pub fn tell(progress: &Progress) {
+/// Exits if the parent has gone.
+pub fn send_progress(progress: &Progress) {
     let line = serde_json::to_string(progress).unwrap_or_default();
     // The first newline ends whatever a provider may have printed.
     if write!(std::io::stdout(), "\n{line}\n").is_err() {
@@ -24,6 +24,7 @@ pub fn tell(progress: &Progress) {
 pub struct Checklist {
     pub peer: Option<Peer>,
     pub device: Option<Device>,
+    pub transport: Option<&'static str>,
     /// Goes out with the stage that measures it.
     pub latency: Option<Latency>,
     planned: BTreeSet<Step>,
@@ -31,14 +32,14 @@ pub struct Checklist {
 
 impl Checklist {
     pub fn new(peer: Option<Peer>, device: Option<Device>) -> Self {
-        Self { peer, device, latency: None, planned: BTreeSet::new() }
+        Self { peer, device, transport: None, latency: None, planned: BTreeSet::new() }
     }
 
     pub fn plan(&mut self, steps: &[Step]) {
         self.planned.extend(steps);
     }
 
-    /// `work` gets its deadline, and gives its product and a few words on it.
+    /// `work` gets its deadline, and gives its result and a message.
     pub fn stage<T>(
         &mut self,
         step: Step,
@@ -49,16 +50,16 @@ impl Checklist {
         self.skip_planned();
         self.planned = later;
         self.planned.remove(&step);
-        tell(&Progress::Begun(self.blank(step), limit));
+        send_progress(&Progress::Begun(self.blank(step), limit));
         let start = Instant::now();
         let result = work(self, start + limit);
-        let said = result.as_ref().map(|(_, words)| words.clone()).map_err(Failure::clone);
-        let stage = self.blank(step).ended(said).timed(clock::now().time, start.elapsed());
-        tell(&Progress::Ended(Stage { latency: self.latency.take(), ..stage }));
+        let outcome = result.as_ref().map(|(_, words)| words.clone()).map_err(Failure::clone);
+        let stage = self.blank(step).ended(outcome).timed(clock::now().time, start.elapsed());
+        send_progress(&Progress::Ended(Stage { latency: self.latency.take(), ..stage }));
         result.map(|(product, _)| product)
     }
 
-    /// A stage with no product.
+    /// A stage whose only result is its message.
     pub fn check(
         &mut self,
         step: Step,
@@ -69,12 +70,13 @@ impl Checklist {
     }
 
     fn blank(&self, step: Step) -> Stage {
-        Stage::new(step, self.peer, self.device.clone())
+        let transport = self.transport.map(str::to_owned);
+        Stage { transport, ..Stage::new(step, self.peer, self.device.clone()) }
     }
 
     fn skip_planned(&mut self) {
         while let Some(step) = self.planned.pop_first() {
-            tell(&Progress::Ended(self.blank(step)));
+            send_progress(&Progress::Ended(self.blank(step)));
         }
     }
 }

@@ -9,7 +9,7 @@ use rdmatrace::model::{CmEvent, RejectReason};
 
 use crate::checklist::Checklist;
 use crate::link::{Link, SMALL};
-use crate::place::Place;
+use crate::port::LocalPort;
 use crate::sys::{Event, Work};
 use crate::{path, tcp};
 
@@ -30,7 +30,7 @@ pub struct Connection {
 /// A device may hand out the number of a QP whose connection the peer is still closing. The peer
 /// then rejects it as stale, so that QP is kept while another is tried.
 pub fn request(
-    place: &Place,
+    local: &LocalPort,
     to: SocketAddr,
     private: &[u8],
     scratch_bytes: u32,
@@ -38,7 +38,7 @@ pub fn request(
 ) -> Result<(Link, Event), Failure> {
     let mut stale = Vec::new();
     loop {
-        let id = path::resolve(place, to, deadline)?;
+        let id = path::resolve(local, to, deadline)?;
         let link = Link::through(&id, scratch_bytes)?;
         id.connect(private)?;
         let event = id.next_event(deadline)?;
@@ -51,7 +51,11 @@ pub fn request(
 }
 
 /// Trades offers with `serve`.
-pub fn shake_hands(stream: &TcpStream, ours: &Offer, deadline: Instant) -> Result<Offer, Failure> {
+pub fn handshake_with(
+    stream: &TcpStream,
+    ours: &Offer,
+    deadline: Instant,
+) -> Result<Offer, Failure> {
     tcp::send(stream, ours)?;
     Ok(tcp::receive::<Answer>(stream, deadline)??)
 }
@@ -71,8 +75,12 @@ impl Connection {
         Self { link, window, written: vec![0; SMALL as usize] }
     }
 
-    pub fn through_cm(place: &Place, to: SocketAddr, deadline: Instant) -> Result<Self, Failure> {
-        let (link, event) = request(place, to, &handshake::greeting(), SCRATCH_BYTES, deadline)?;
+    pub fn through_cm(
+        local: &LocalPort,
+        to: SocketAddr,
+        deadline: Instant,
+    ) -> Result<Self, Failure> {
+        let (link, event) = request(local, to, &handshake::greeting(), SCRATCH_BYTES, deadline)?;
         let answer = handshake::parse_private(&event.private).transpose();
         let window = answer?;
         event.expect(CmEvent::ESTABLISHED)?;
@@ -80,17 +88,17 @@ impl Connection {
     }
 
     pub fn raw(
-        place: &Place,
+        local: &LocalPort,
         to: SocketAddr,
         qps: usize,
         deadline: Instant,
     ) -> Result<Self, Failure> {
-        let link = Link::raw(place, qps)?;
-        let stream = tcp::connect(place.source, to, TCP_CONNECT)?;
-        let theirs = shake_hands(&stream, &link.offer(place), deadline)?;
+        let link = Link::raw(local, qps)?;
+        let stream = tcp::connect(local.source, to, TCP_CONNECT)?;
+        let theirs = handshake_with(&stream, &link.offer(local), deadline)?;
         let window = theirs.window.filter(|_| theirs.qps.len() == qps).ok_or_else(not_serve)?;
-        link.connect(place, &theirs)?;
-        Ok(Self::new(link.tethered(stream)?, window))
+        link.connect(local, &theirs)?;
+        Ok(Self::new(link.until_closed(stream)?, window))
     }
 
     /// The stages of a send, a write and a read.

@@ -7,9 +7,10 @@ use rdmatrace::model::probe::handshake::{MOST_QPS, Refusal};
 use rdmatrace::model::probe::{End, Ends, Failure, Latency, Progress, Step, cm_port};
 use rdmatrace::model::{Errno, RejectReason};
 
-use crate::checklist::{Checklist, tell};
-use crate::connection::{ANSWER, Connection, TCP_CONNECT, shake_hands};
-use crate::place::Place;
+use crate::checklist::{Checklist, send_progress};
+use crate::connection::{ANSWER, Connection, TCP_CONNECT, handshake_with};
+use crate::counters::PortCounters;
+use crate::port::LocalPort;
 use crate::{sweep, tcp};
 
 const CM: [Step; 3] = [Step::CmSend, Step::CmWrite, Step::CmRead];
@@ -21,45 +22,53 @@ const SAMPLING: Duration = Duration::from_millis(500);
 /// `serve` is at `to`, if it runs. `cm_works` says whether the unused port was rejected.
 pub fn run(
     list: &mut Checklist,
-    place: &Place,
+    local: &LocalPort,
     to: SocketAddr,
     cm_works: bool,
 ) -> Result<(), Failure> {
     list.plan(&[Step::Handshake]);
-    place.memory_stage(list)?;
+    local.memory_stage(list)?;
     let mut is_filtered = false;
-    let greeted = list.stage(Step::Handshake, ANSWER, |_, deadline| {
-        let stream = tcp::connect(place.source, to, TCP_CONNECT).map_err(|failure| {
+    let answered = list.stage(Step::Handshake, ANSWER, |_, deadline| {
+        let stream = tcp::connect(local.source, to, TCP_CONNECT).map_err(|failure| {
             is_filtered = failure.errno() != Some(Errno::ECONNREFUSED);
             let why = if is_filtered { failure.to_string() } else { "it is not running".into() };
             Failure::untested(format!("no rdmatrace serve on TCP port {}: {why}", to.port()))
         })?;
-        let there = shake_hands(&stream, &place.description(), deadline)?.end;
+        let there = handshake_with(&stream, &local.description(), deadline)?.end;
         Ok((there, format!("rdmatrace serve answers on TCP port {}", to.port())))
     });
-    let responder = Responder { place, to, is_known: greeted.is_ok() };
-    let raw_can_work = match greeted {
-        Ok(there) => compare(place, to, there),
+    let responder = Responder { local, to, is_known: answered.is_ok() };
+    let raw_can_work = match answered {
+        Ok(there) => compare(local, to, there),
         // rdma_cm needs no TCP.
         Err(_) if is_filtered => false,
         Err(failure) => return Err(failure),
     };
-    if responder.test(list, cm_works, raw_can_work).is_err() && responder.is_known {
+    let counters = PortCounters::read(&local.end.device);
+    let result = responder.test(list, cm_works, raw_can_work);
+    send_progress(&Progress::Counted(counters.risen()));
+    if result.is_err() && responder.is_known {
         list.check(Step::Recheck, ANSWER, |deadline| responder.recheck(deadline))?;
     }
     Ok(())
 }
 
 /// Tells the parent of both ends. Returns whether they can talk at all.
-fn compare(place: &Place, to: SocketAddr, there: End) -> bool {
-    let (here, mismatches) = (place.end.clone(), place.end.mismatches(&there));
+fn compare(local: &LocalPort, to: SocketAddr, there: End) -> bool {
+    let (here, mismatches) = (local.end.clone(), local.end.mismatches(&there));
     let can_talk = !mismatches.iter().any(|aspect| aspect.is_vital());
-    tell(&Progress::Compared(Box::new(Ends { peer: to.ip().into(), here, there, mismatches })));
+    send_progress(&Progress::Compared(Box::new(Ends {
+        peer: to.ip().into(),
+        here,
+        there,
+        mismatches,
+    })));
     can_talk
 }
 
 struct Responder<'a> {
-    place: &'a Place,
+    local: &'a LocalPort,
     to: SocketAddr,
     /// It answered over TCP.
     is_known: bool,
@@ -87,17 +96,18 @@ impl Responder<'_> {
         let raw = |deadline| self.raw(1, deadline);
         let cm = cm_works.then(|| transfers(list, Step::CmConnect, CM, through_cm));
         let verbs = raw_can_work.then(|| transfers(list, Step::VerbsConnect, VERBS, raw));
-        let dial: Option<&dyn Fn(Instant) -> _> = match (&cm, &verbs) {
+        let connect_to: Option<&dyn Fn(Instant) -> _> = match (&cm, &verbs) {
             (Some(Ok(())), _) => Some(&through_cm),
             (_, Some(Ok(()))) => Some(&raw),
             _ => None,
         };
-        let sweep = dial.map(|dial| list.check(Step::Sweep, SWEEP, |end| sweep::run(dial, end)));
+        let sweep = connect_to
+            .map(|connect_to| list.check(Step::Sweep, SWEEP, |end| sweep::run(connect_to, end)));
         let srq =
             (verbs == Some(Ok(()))).then(|| list.check(Step::Srq, 2 * ANSWER, |it| self.srq(it)));
-        let latency = dial.map(|dial| {
+        let latency = connect_to.map(|connect_to| {
             list.stage(Step::Latency, 2 * ANSWER, |list, deadline| {
-                list.latency = sample(&dial(deadline)?, deadline)?;
+                list.latency = sample(&connect_to(deadline)?, deadline)?;
                 Ok(((), list.latency.map(|latency| latency.to_string()).unwrap_or_default()))
             })
         });
@@ -108,7 +118,7 @@ impl Responder<'_> {
     fn through_cm(&self, deadline: Instant) -> Result<Connection, Failure> {
         let mut to = self.to;
         to.set_port(cm_port(to.port()));
-        Connection::through_cm(self.place, to, deadline).map_err(|failure| match failure {
+        Connection::through_cm(self.local, to, deadline).map_err(|failure| match failure {
             Failure::Cm(notice)
                 if !self.is_known
                     && notice
@@ -122,14 +132,14 @@ impl Responder<'_> {
     }
 
     fn raw(&self, qps: usize, deadline: Instant) -> Result<Connection, Failure> {
-        if self.place.context.is_iwarp {
+        if self.local.context.is_iwarp {
             return Err(Failure::untested("iWARP connects only through rdma_cm"));
         }
-        Connection::raw(self.place, self.to, qps, deadline)
+        Connection::raw(self.local, self.to, qps, deadline)
     }
 
     fn srq(&self, deadline: Instant) -> Result<String, Failure> {
-        if !self.place.context.has_srq {
+        if !self.local.context.has_srq {
             return Err(Failure::untested("the device has no shared receive queues"));
         }
         let mut connection = self.raw(MOST_QPS, deadline).map_err(|failure| match failure {
@@ -144,8 +154,8 @@ impl Responder<'_> {
     }
 
     fn recheck(&self, deadline: Instant) -> Result<String, Failure> {
-        let stream = tcp::connect(self.place.source, self.to, TCP_CONNECT)?;
-        match shake_hands(&stream, &self.place.description(), deadline) {
+        let stream = tcp::connect(self.local.source, self.to, TCP_CONNECT)?;
+        match handshake_with(&stream, &self.local.description(), deadline) {
             Ok(_) | Err(Failure::Refused { .. }) => {
                 Ok("rdmatrace serve still answers over TCP".into())
             }
@@ -158,14 +168,14 @@ fn transfers(
     list: &mut Checklist,
     connect: Step,
     steps: [Step; 3],
-    dial: impl Fn(Instant) -> Result<Connection, Failure>,
+    connect_to: impl Fn(Instant) -> Result<Connection, Failure>,
 ) -> Result<(), Failure> {
     let words = if connect == Step::CmConnect {
         "connected through rdma_cm"
     } else {
         "traded QP numbers over TCP"
     };
-    list.stage(connect, ANSWER, |_, deadline| Ok((dial(deadline)?, words.into())))?
+    list.stage(connect, ANSWER, |_, deadline| Ok((connect_to(deadline)?, words.into())))?
         .exercise(list, steps)
 }
 

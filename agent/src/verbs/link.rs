@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rdmatrace::model::probe::Failure;
 use rdmatrace::model::probe::handshake::{NUMBER_LIMIT, Offer, SCRATCH_BYTES};
 
-use crate::place::Place;
+use crate::port::LocalPort;
 use crate::sys::{self, Completion, Context, Cq, Id, Pd, Qp, Region, Srq, Work};
 
 /// The size of a message, and of the part of the scratch buffer that an echo carries back.
@@ -30,12 +30,12 @@ pub struct Link {
 
 impl Link {
     /// QPs for [`Link::connect`]. More than one share a receive queue.
-    pub fn raw(place: &Place, count: usize) -> Result<Self, Failure> {
-        let (pd, cq) = (Pd::new(&place.context)?, Cq::new(&place.context, count)?);
+    pub fn raw(local: &LocalPort, count: usize) -> Result<Self, Failure> {
+        let (pd, cq) = (Pd::new(&local.context)?, Cq::new(&local.context, count)?);
         let srq = (count > 1).then(|| Srq::new(&pd, inboxes(count))).transpose()?;
         let qp = |_| {
             let qp = Qp::new(&pd, &cq, srq.as_ref())?;
-            qp.initialise(place.port.number, place.pkey_index).map(|()| qp)
+            qp.initialise(local.port.number, local.pkey_index).map(|()| qp)
         };
         let qps = (0..count).map(qp).collect::<Result<_, _>>()?;
         Self::new(&pd, cq, qps, SCRATCH_BYTES)
@@ -46,7 +46,7 @@ impl Link {
         let context = Context::of(id)?;
         let (pd, cq) = (Pd::new(&context)?, Cq::new(&context, 1)?);
         let qp = Qp::through(id, &pd, &cq)?;
-        Self::new(&pd, cq, vec![qp], scratch_bytes)?.tethered(id)
+        Self::new(&pd, cq, vec![qp], scratch_bytes)?.until_closed(id)
     }
 
     fn new(pd: &Arc<Pd>, cq: Arc<Cq>, qps: Vec<Qp>, scratch_bytes: u32) -> Result<Self, Failure> {
@@ -59,7 +59,7 @@ impl Link {
         Ok(link)
     }
 
-    pub fn tethered(self, to: impl AsFd) -> Result<Self, Failure> {
+    pub fn until_closed(self, to: impl AsFd) -> Result<Self, Failure> {
         let tether = to.as_fd().try_clone_to_owned().map_err(|error| sys::failed("dup", error))?;
         Ok(Self { tether: Some(tether), ..self })
     }
@@ -69,12 +69,12 @@ impl Link {
     }
 
     /// This end's half of the handshake, lending nothing.
-    pub fn offer(&self, place: &Place) -> Offer {
-        Offer { qps: self.qps(), psn: self.psn, ..place.description() }
+    pub fn offer(&self, local: &LocalPort) -> Offer {
+        Offer { qps: self.qps(), psn: self.psn, ..local.description() }
     }
 
-    pub fn connect(&self, place: &Place, theirs: &Offer) -> Result<(), Failure> {
-        let destination = place.destination(theirs, self.psn);
+    pub fn connect(&self, local: &LocalPort, theirs: &Offer) -> Result<(), Failure> {
+        let destination = local.destination(theirs, self.psn);
         self.qps
             .iter()
             .zip(&theirs.qps)

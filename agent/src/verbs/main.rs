@@ -1,15 +1,16 @@
 //! `rdmatrace-verbs`: the active probe, and the only code that calls libibverbs.
 //!
-//! `rdmatrace` starts it with an order as JSON, and reads its progress, a line at a time. A call
+//! `rdmatrace` starts it with a task as JSON, and reads its progress, a line at a time. A call
 //! that hangs here therefore hangs nothing else.
 
 mod checklist;
 mod connection;
+mod counters;
 mod data;
 mod link;
 mod loopback;
 mod path;
-mod place;
+mod port;
 mod serve;
 mod service;
 mod sweep;
@@ -19,12 +20,12 @@ mod tcp;
 use std::io::Write;
 use std::process::ExitCode;
 
-use rdmatrace::model::probe::{Order, PROCESS, Progress};
+use rdmatrace::model::probe::{ChildTask, PROCESS, Progress};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 fn main() -> ExitCode {
     let argument = std::env::args_os().nth(1).unwrap_or_default();
-    let Ok(order) = serde_json::from_slice(argument.as_encoded_bytes()) else {
+    let Ok(task) = serde_json::from_slice(argument.as_encoded_bytes()) else {
         let version = env!("CARGO_PKG_VERSION");
         let _ = writeln!(
             std::io::stderr(),
@@ -35,12 +36,14 @@ fn main() -> ExitCode {
     // Had the parent died before this, the first line would find the pipe closed.
     let _ = set_parent_process_death_signal(Some(Signal::KILL));
     let devices = sys::device_names();
-    checklist::tell(&Progress::Devices(devices.clone()));
-    match order {
-        Order::List => {}
-        Order::Loopback(device) => loopback::run(&device),
-        Order::Probe(plan) => path::run(&plan, &devices),
-        Order::Serve(terms) => checklist::tell(&Progress::GaveUp(serve::run(terms))),
+    checklist::send_progress(&Progress::Devices(devices.clone()));
+    match task {
+        ChildTask::List => {}
+        ChildTask::Loopback(device) => loopback::run(&device),
+        ChildTask::Probe(plan) => path::run(&plan, &devices),
+        ChildTask::Serve(options) => {
+            checklist::send_progress(&Progress::GaveUp(serve::run(options)))
+        }
     }
     ExitCode::SUCCESS
 }

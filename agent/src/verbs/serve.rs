@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use rdmatrace::model::probe::handshake::{self, Answer, Offer, Refusal, SCRATCH_BYTES};
-use rdmatrace::model::probe::{Failure, Progress, Terms, Visit, cm_port};
+use rdmatrace::model::probe::{ClientConnection, Failure, Progress, ServeOptions, cm_port};
 use rdmatrace::model::{CmEvent, Errno};
 
-use crate::checklist::tell;
+use crate::checklist::send_progress;
 use crate::link::Link;
-use crate::place::Choice;
+use crate::port::PortChoice;
 use crate::sys::{self, Event, Id};
 use crate::tcp;
 
@@ -23,34 +23,34 @@ const VISIT: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// Returns only if it cannot listen, with the reason.
-pub fn run(terms: Terms) -> String {
-    let (listener, address) = match listen_tcp(&terms) {
+pub fn run(options: ServeOptions) -> String {
+    let (listener, address) = match listen_tcp(&options) {
         Ok(listening) => listening,
         Err(error) => {
-            let place = terms.bind.map(|addr| format!(" of {addr}")).unwrap_or_default();
-            return format!("cannot listen on TCP port {}{place}: {error}", terms.port);
+            let local = options.bind.map(|addr| format!(" of {addr}")).unwrap_or_default();
+            return format!("cannot listen on TCP port {}{local}: {error}", options.port);
         }
     };
-    let cm_address = SocketAddr::new(address.ip(), cm_port(terms.port));
+    let cm_address = SocketAddr::new(address.ip(), cm_port(options.port));
     let cm = Id::new().and_then(|id| id.bind(cm_address).and_then(|()| id.listen(64)).map(|()| id));
-    tell(&Progress::Listening(match &cm {
+    send_progress(&Progress::Listening(match &cm {
         Ok(_) => format!("TCP {address} and rdma_cm {cm_address}"),
         Err(failure) => format!("TCP {address} only, since {failure}"),
     }));
-    let (cm, terms) = (cm.ok(), Arc::new(terms));
+    let (cm, options) = (cm.ok(), Arc::new(options));
     loop {
         let sources = [listener.as_fd()].into_iter().chain(cm.as_ref().map(|id| id.as_fd()));
         let _ = sys::wait(&Vec::from_iter(sources), Instant::now() + VISIT);
         // Both are tried each time, so that a flood on one does not starve the other.
         match listener.accept() {
-            Ok((stream, peer)) => admit(&terms, canonical(peer), Caller::Tcp(stream)),
+            Ok((stream, peer)) => admit(&options, canonical(peer), Caller::Tcp(stream)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(_) => thread::sleep(PAUSE),
         }
         match cm.as_ref().map(|id| id.next_event(Instant::now())) {
             Some(Ok(Event { request: Some(id), private, .. })) => {
                 if let Some(peer) = id.peer() {
-                    admit(&terms, canonical(peer), Caller::Cm(id, private));
+                    admit(&options, canonical(peer), Caller::Cm(id, private));
                 }
             }
             None | Some(Ok(_) | Err(Failure::Silence)) => {}
@@ -59,9 +59,9 @@ pub fn run(terms: Terms) -> String {
     }
 }
 
-fn listen_tcp(terms: &Terms) -> io::Result<(TcpListener, SocketAddr)> {
-    let on = |addr: IpAddr| TcpListener::bind((addr, terms.port));
-    let listener = match terms.bind {
+fn listen_tcp(options: &ServeOptions) -> io::Result<(TcpListener, SocketAddr)> {
+    let on = |addr: IpAddr| TcpListener::bind((addr, options.port));
+    let listener = match options.bind {
         Some(addr) => on(addr),
         None => on(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| on(Ipv4Addr::UNSPECIFIED.into())),
     }?;
@@ -83,23 +83,27 @@ enum Caller {
     Cm(Arc<Id>, Vec<u8>),
 }
 
-/// Each client's thread holds `terms`, so its count of owners is the count of clients, plus one.
-fn admit(terms: &Arc<Terms>, peer: SocketAddr, caller: Caller) {
-    if !terms.admits(peer.ip()) {
+/// Each client's thread holds `options`, so its count of owners is the count of clients, plus one.
+fn admit(options: &Arc<ServeOptions>, peer: SocketAddr, caller: Caller) {
+    if !options.admits(peer.ip()) {
         return caller.refuse(peer, Refusal::NotAllowed.into());
     }
-    if Arc::strong_count(terms) > terms.clients {
+    if Arc::strong_count(options) > options.clients {
         return caller.refuse(peer, Refusal::Busy.into());
     }
-    let terms = terms.clone();
+    let options = options.clone();
     // Without a thread the caller is dropped, which closes its connection.
     let _ = thread::Builder::new().spawn(move || {
         let served = match &caller {
-            Caller::Tcp(stream) => serve_tcp(&terms, stream, peer),
+            Caller::Tcp(stream) => serve_tcp(&options, stream, peer),
             Caller::Cm(id, private) => serve_cm(id, private),
         };
         match served {
-            Ok(message) => tell(&Progress::Visit(Visit { peer: peer.ip(), served: true, message })),
+            Ok(message) => send_progress(&Progress::Visit(ClientConnection {
+                peer: peer.ip(),
+                served: true,
+                message,
+            })),
             Err(failure) => caller.refuse(peer, failure),
         }
     });
@@ -116,7 +120,11 @@ impl Caller {
             Self::Cm(id, _) => id.reject(&handshake::private_answer(Err(refusal))),
         }
         let message = format!("refused: {why}");
-        tell(&Progress::Visit(Visit { peer: peer.ip(), served: false, message }));
+        send_progress(&Progress::Visit(ClientConnection {
+            peer: peer.ip(),
+            served: false,
+            message,
+        }));
     }
 }
 
@@ -130,28 +138,33 @@ fn refusal_for(failure: &Failure) -> Refusal {
     }
 }
 
-fn serve_tcp(terms: &Terms, stream: &TcpStream, peer: SocketAddr) -> Result<String, Failure> {
+fn serve_tcp(
+    options: &ServeOptions,
+    stream: &TcpStream,
+    peer: SocketAddr,
+) -> Result<String, Failure> {
     let theirs: Offer = tcp::receive(stream, Instant::now() + HANDSHAKE)?;
     let local = stream.local_addr().map_err(|error| sys::failed("getsockname", error))?;
-    let holder = Choice::holding(canonical(local), peer);
-    let named = terms.device.as_ref().map(|device| Choice::named(device, holder.as_ref(), peer));
-    let choice = named.or(holder).or_else(Choice::by_lid).ok_or(Failure::NoDevice)?;
-    let place = choice.occupy(&theirs.end.gid_type)?;
+    let holder = PortChoice::holding(canonical(local), peer);
+    let named =
+        options.device.as_ref().map(|device| PortChoice::named(device, holder.as_ref(), peer));
+    let choice = named.or(holder).or_else(PortChoice::by_lid).ok_or(Failure::NoDevice)?;
+    let local = choice.open(&theirs.end.gid_type)?;
     if theirs.qps.is_empty() {
-        tcp::send(stream, &Answer::Ok(place.description()))?;
-        return Ok(format!("described {}", place.end.device));
+        tcp::send(stream, &Answer::Ok(local.description()))?;
+        return Ok(format!("described {}", local.end.device));
     }
     // Otherwise a client could aim this host's packets at a third.
-    if place.port.is_ethernet && theirs.end.gid.to_canonical() != peer.ip() {
+    if local.port.is_ethernet && theirs.end.gid.to_canonical() != peer.ip() {
         return Err(Refusal::ForeignGid.into());
     }
-    if theirs.qps.len() > 1 && !place.context.has_srq {
+    if theirs.qps.len() > 1 && !local.context.has_srq {
         return Err(Refusal::Unsupported.into());
     }
-    let link = Link::raw(&place, theirs.qps.len())?.tethered(stream)?;
-    link.connect(&place, &theirs)?;
+    let link = Link::raw(&local, theirs.qps.len())?.until_closed(stream)?;
+    link.connect(&local, &theirs)?;
     let window = Some(link.scratch.window());
-    tcp::send(stream, &Answer::Ok(Offer { window, ..link.offer(&place) }))?;
+    tcp::send(stream, &Answer::Ok(Offer { window, ..link.offer(&local) }))?;
     Ok(echo(link, "raw verbs"))
 }
 

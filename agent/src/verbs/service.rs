@@ -8,16 +8,16 @@ use rdmatrace::model::{CmEvent, RejectReason};
 use crate::checklist::Checklist;
 use crate::connection::{ANSWER, request};
 use crate::link::SMALL;
-use crate::place::Place;
+use crate::port::LocalPort;
 
 /// Private data that is valid in no service's protocol. Sending none would be worse: it is padded
 /// with zeros, which an NVMe target reads as a request for a queue of no size.
-const CALLING_CARD: &[u8] = b"rdmatrace probe";
+const PRIVATE_DATA: &[u8] = b"rdmatrace probe";
 
 /// `path` is how the unused port fared: without an answer there, the service is left alone.
 pub fn run(
     list: &mut Checklist,
-    place: &Place,
+    local: &LocalPort,
     to: SocketAddr,
     is_nfs: bool,
     path: Result<(), Failure>,
@@ -26,7 +26,7 @@ pub fn run(
     path?;
     list.peer = Some(to.into());
     let mut link = list.stage(Step::Service, ANSWER, |_, deadline| {
-        let (link, event) = request(place, to, CALLING_CARD, SMALL, deadline)?;
+        let (link, event) = request(local, to, PRIVATE_DATA, SMALL, deadline)?;
         // NVMe-oF, iSER and others want private data of their own, and rightly refuse a stranger.
         let verb = if !is_nfs && event.notice.reject_reason == Some(RejectReason::CONSUMER_DEFINED)
         {

@@ -22,10 +22,10 @@ struct Loss {
 }
 
 pub fn run(
-    dial: &dyn Fn(Instant) -> Result<Connection, Failure>,
+    connect_to: &dyn Fn(Instant) -> Result<Connection, Failure>,
     end: Instant,
 ) -> Result<String, Failure> {
-    let climb = |sizes: &mut dyn Iterator<Item = u32>| climb(dial(soon(end))?, sizes, end);
+    let climb = |sizes: &mut dyn Iterator<Item = u32>| climb(connect_to(soon(end))?, sizes, end);
     let packets = (SMALL..LARGEST_MTU).step_by(SMALL as usize);
     let messages = (LARGEST_MTU.ilog2()..=SCRATCH_BYTES.ilog2()).map(|power| 1 << power);
     let Some(coarse) = climb(&mut packets.chain(messages))? else {

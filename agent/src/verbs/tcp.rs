@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use rdmatrace::model::probe::Failure;
-use rdmatrace::model::probe::handshake::{self, Message};
+use rdmatrace::model::probe::handshake::{self, Frame};
 use rustix::io::Errno;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{self, AddressFamily, SocketType};
@@ -31,11 +31,11 @@ pub fn connect(
 }
 
 /// A frame fits a new socket's buffer, so this does not wait.
-pub fn send(mut stream: &TcpStream, message: &impl Message) -> Result<(), Failure> {
+pub fn send(mut stream: &TcpStream, message: &impl Frame) -> Result<(), Failure> {
     stream.write_all(&handshake::frame(message)).map_err(broken)
 }
 
-pub fn receive<M: Message>(mut stream: &TcpStream, deadline: Instant) -> Result<M, Failure> {
+pub fn receive<M: Frame>(mut stream: &TcpStream, deadline: Instant) -> Result<M, Failure> {
     let (mut bytes, mut piece) = (Vec::new(), [0; 1024]);
     loop {
         let parsed =

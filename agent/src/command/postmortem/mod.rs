@@ -13,7 +13,7 @@ use serde_json::json;
 use self::past::Past;
 use super::Exit;
 use super::replay::window::Window;
-use crate::diagnose::postmortem::{self, Case, Target};
+use crate::diagnose::postmortem::{self, PostmortemDiagnosis, Target};
 use crate::model::probe::{Plan, Report};
 use crate::model::recording::Postmortem;
 use crate::model::{Entry, Line, Origin, SCHEMA};
@@ -64,15 +64,15 @@ fn timeout(text: &str) -> Result<Duration, String> {
 }
 
 pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
-    let target = args.mount.as_deref().map(spelled).transpose()?;
+    let target = args.mount.as_deref().map(normalised).transpose()?;
     let (mut found, mut past, stream) = examine(&args, target.as_deref())?;
     found.unseen.append(&mut past.flaws);
     // The verdict comes first, whatever becomes of the files.
     if !json {
         report::print(&account::text(&Style::for_stdout(), &found))?;
     }
-    let handed_on = hand_on(&args, &found, past, &stream);
-    match (json, &handed_on, &args.bundle) {
+    let written = write_files(&args, &found, past, &stream);
+    match (json, &written, &args.bundle) {
         (true, Ok(Some(parts)), _) => {
             let mut more = serde_json::to_value(&found)?;
             more["bundle"] = json!(parts);
@@ -85,7 +85,7 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
         }
         _ => {}
     }
-    handed_on?;
+    written?;
     Ok(match Exit::of(&found.findings) {
         Exit::Healthy if found.is_unsure => Exit::Unknown,
         exit => exit,
@@ -93,7 +93,7 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
 }
 
 /// The path as the mount table would spell it. Asking the file system would hang.
-fn spelled(path: &Path) -> anyhow::Result<String> {
+fn normalised(path: &Path) -> anyhow::Result<String> {
     let name = path.to_string_lossy();
     if name.strip_prefix("nvme").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
     {
@@ -120,12 +120,16 @@ fn examine(args: &Args, target: Option<&str>) -> anyhow::Result<(Postmortem, Pas
     if args.window.is_given() {
         let past =
             reading.result(Deadline::NEVER).ok_or_else(|| anyhow!("cannot start a thread"))??;
+        if let Some(target) = target {
+            postmortem::check_target(&past.ledger, &past.storage, Target(target))
+                .map_err(|why| anyhow!(why))?;
+        }
         return Ok((postmortem::recall(&past.ledger, target.map(Target)), past, Vec::new()));
     }
-    let scene = snapshot::take(args.timeout);
-    let case = Case::open(&scene, target.map(Target));
-    let probes = match &case {
-        Ok(case) if args.confirm => confirm(case.plans(), args.timeout),
+    let snapshot = snapshot::take(args.timeout);
+    let diagnosis = PostmortemDiagnosis::open(&snapshot, target.map(Target));
+    let probes = match &diagnosis {
+        Ok(diagnosis) if args.confirm => confirm(diagnosis.plans(), args.timeout),
         _ => Vec::new(),
     };
     let late = || Err(anyhow!("reading them took longer than --timeout"));
@@ -133,10 +137,10 @@ fn examine(args: &Args, target: Option<&str>) -> anyhow::Result<(Postmortem, Pas
         flaws: vec![format!("recordings: {error:#}")],
         ..Past::default()
     });
-    match case {
-        Ok(case) => {
-            let found = case.conclude(&probes, &past.ledger);
-            let stream = postmortem::stream(&scene, &found.findings);
+    match diagnosis {
+        Ok(diagnosis) => {
+            let found = diagnosis.conclude(&probes, &past.ledger);
+            let stream = postmortem::stream(&snapshot, &found.findings);
             Ok((found, past, stream))
         }
         // After a reboot the mount may be known to the recordings alone.
@@ -148,14 +152,13 @@ fn examine(args: &Args, target: Option<&str>) -> anyhow::Result<(Postmortem, Pas
 }
 
 fn confirm(plans: Vec<Plan>, timeout: Duration) -> Vec<(Plan, Report)> {
-    let reports = probe::peers(&plans, timeout.max(PROBE_DEADLINE)).unwrap_or_else(|error| {
-        vec![Report { unfinished: Some(error.to_string()), ..Report::default() }; plans.len()]
-    });
+    let reports = probe::peers(&plans, timeout.max(PROBE_DEADLINE))
+        .unwrap_or_else(|error| vec![Report::unfinished(error); plans.len()]);
     plans.into_iter().zip(reports).collect()
 }
 
 /// Writes the page and the bundle, if they were asked for, and gives the bundle's contents.
-fn hand_on(
+fn write_files(
     args: &Args,
     found: &Postmortem,
     mut past: Past,

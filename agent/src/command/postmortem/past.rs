@@ -1,10 +1,12 @@
 //! What the host's recordings hold.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use crate::command::replay::window::Window;
 use crate::diagnose::merge::{self, Clocks, Selection, Wanted};
 use crate::model::recording::IncidentHistory;
+use crate::model::{Event, Subject};
 use crate::sink::html::Page;
 use crate::source::clock;
 use crate::source::recording::Inputs;
@@ -17,6 +19,8 @@ const RECENT_BYTES: u64 = 16 << 20;
 #[derive(Default)]
 pub struct Past {
     pub ledger: IncidentHistory,
+    /// The mounts and controllers in them, whenever they were seen.
+    pub storage: Vec<Subject>,
     pub page: Page,
     /// The files for a bundle.
     pub files: Vec<PathBuf>,
@@ -29,9 +33,15 @@ impl Past {
         let mut inputs = Inputs::open(paths)?;
         let (since, until) = window.resolve(clock::now().time, inputs.newest())?;
         inputs.narrow(since, until, if window.is_given() { u64::MAX } else { RECENT_BYTES });
-        let mut past = Self::default();
+        let (mut past, mut seen) = (Self::default(), HashSet::new());
         let mut selection = Selection::new(Wanted { since, until, ..Wanted::default() });
         merge::replay(inputs.tracks(), &Clocks::default(), |origin, entry| {
+            let is_storage = matches!(entry.event, Event::MountAdded(_) | Event::NvmeController(_));
+            if is_storage
+                && seen.insert((entry.subject.mounts.clone(), entry.subject.owner.clone()))
+            {
+                past.storage.push(entry.subject.clone());
+            }
             selection.take(origin, entry, |entry| {
                 past.ledger.note(origin, entry);
                 if wants_page {

@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use crate::diagnose::describe;
-use crate::model::recording::Scene;
+use crate::model::recording::Snapshot;
 use crate::model::{AgentStop, Entry, Event, Finding, Observation, Subject, millis};
 
 /// Older lines of the kernel's log would only stretch the timeline.
 const LOG_AGE: Duration = Duration::from_secs(3600);
 
-pub fn stream(scene: &Scene, findings: &[Finding]) -> Vec<Entry> {
+pub fn stream(snapshot: &Snapshot, findings: &[Finding]) -> Vec<Entry> {
     let (Some((start, seen)), Some(last)) =
-        (scene.observations.split_first(), scene.observations.last())
+        (snapshot.observations.split_first(), snapshot.observations.last())
     else {
         return Vec::new();
     };
-    let log = scene.log.iter().filter(|line| start.at.mono.since(line.at.mono) < LOG_AGE);
+    let log = snapshot.log.iter().filter(|line| start.at.mono.since(line.at.mono) < LOG_AGE);
     let seen = seen.iter().filter(|observation| observation.event != Event::Tick);
     let opened = findings.iter().zip(1..).map(|(finding, number)| Entry {
         at: start.at,
@@ -27,7 +27,7 @@ pub fn stream(scene: &Scene, findings: &[Finding]) -> Vec<Entry> {
     });
     let stop = AgentStop {
         duration_ms: millis(last.at.mono.since(start.at.mono)),
-        observations: scene.observations.len() as u64,
+        observations: snapshot.observations.len() as u64,
         incidents: findings.len() as u64,
         still_open: findings.len() as u64,
         ..AgentStop::default()

@@ -1,6 +1,6 @@
 use super::*;
-use crate::model::probe::{End, Ends, GID_V1, INFINIBAND, Lacking};
-use crate::model::{CmEvent, CmNotice, Errno, Peer, PortState, WcStatus};
+use crate::model::probe::{End, Ends, Failure, GID_V1, INFINIBAND, IWARP, Lacking, ROCE, Stage};
+use crate::model::{CmEvent, CmNotice, Counter, Device, Errno, Peer, PortState, WcStatus};
 use Step::*;
 
 const LOST: Failure = Failure::Completion { status: WcStatus::RETRY_EXC_ERR, vendor_err: 0x81 };
@@ -12,7 +12,7 @@ fn peer() -> Peer {
 fn report(passed: &[Step], failed: &[(Step, Failure)]) -> Report {
     let results = passed.iter().map(|step| (*step, Ok("fine".to_owned())));
     let results = results.chain(failed.iter().map(|(step, failure)| (*step, Err(failure.clone()))));
-    let device = crate::model::Device::new("mlx5_0", Some(1));
+    let device = Device { driver: Some("mlx5".into()), ..Device::new("mlx5_0", Some(1)) };
     let stage = |(step, result)| Stage::new(step, Some(peer()), Some(device.clone())).ended(result);
     let mut stages: Vec<Stage> = results.map(stage).collect();
     stages.sort_by_key(|stage| stage.name);
@@ -89,7 +89,7 @@ fn differing_mtus_warn_until_packets_vanish_and_firmware_never_does() {
 #[test]
 fn losing_only_bursts_is_no_matter_of_mtu() {
     let vanish = Failure::TooLarge { passes_bytes: 16384, fails_bytes: 17408, inbound: true };
-    assert_eq!(verdicts(&report(&[Ip, Reject], &[(Sweep, vanish)])), ["error congestion"]);
+    assert_eq!(verdicts(&report(&[Ip, Reject], &[(Sweep, vanish)])), ["warning congestion"]);
 }
 
 #[test]
@@ -116,4 +116,54 @@ fn having_tested_nothing_is_not_health() {
     assert!(!is_conclusive(&report(&[Provider, Open, Port, Memory], &[])));
     assert!(is_conclusive(&report(&[Reject], &[])));
     assert!(!is_conclusive(&Report { unfinished: Some("late".into()), ..report(&[Reject], &[]) }));
+}
+
+#[test]
+fn retries_behind_stages_that_pass_are_a_warning() {
+    let with = |name: &str, delta| Report {
+        counters: vec![Counter { name: name.into(), delta, saturated: false }],
+        ..report(&[Ip, Reject, CmRead, Sweep, Latency], &[])
+    };
+    let lossy = with("local_ack_timeout_err", 41);
+    assert_eq!(verdicts(&lossy), ["warning packet-loss"]);
+    assert!(findings(&lossy)[0].message.contains("41 retries"));
+    assert!(verdicts(&with("local_ack_timeout_err", 1)).is_empty());
+    assert!(verdicts(&with("rx_write_requests", 41)).is_empty());
+}
+
+fn over(transport: &str, mut report: Report) -> Report {
+    report.stages.iter_mut().for_each(|stage| stage.transport = Some(transport.into()));
+    report
+}
+
+#[test]
+fn a_tcp_reset_on_iwarp_proves_nothing() {
+    let reset = over(IWARP, report(&[Ip, Reject], &[]));
+    assert!(!is_conclusive(&reset) && summary(&reset).unwrap().contains("iWARP"));
+    assert_eq!(confirmation("id".into(), &reset).found, None);
+    assert!(is_conclusive(&over(IWARP, report(&[Ip, Reject, Service], &[]))));
+}
+
+#[test]
+fn failures_mean_what_they_do_to_the_other_commands() {
+    let init = report(&[], &[(Port, Failure::Port { state: PortState::INIT })]);
+    assert_eq!(verdicts(&over(ROCE, init.clone())), ["error port-down"]);
+    assert_eq!(verdicts(&over(INFINIBAND, init)), ["error no-subnet-manager"]);
+    for (function, errno, cause) in [
+        ("ibv_modify_qp to RTR", Errno::ENETUNREACH, Cause::GidMismatch),
+        ("ibv_create_qp", Errno::EINVAL, Cause::InvalidRequest),
+        ("ibv_reg_mr", Errno::EFAULT, Cause::GpuMemoryRegistration),
+    ] {
+        let failed = report(&[], &[(LoopbackConnect, call(function, errno))]);
+        assert_eq!(findings(&failed)[0].verdict.cause, cause, "{function}");
+    }
+}
+
+#[test]
+fn a_recorded_probe_gets_its_verdict_from_its_stages() {
+    let blocked = report(&[Ip], &[(Reject, Failure::Silence)]);
+    let mut result = Confirmation::of("id".into(), blocked);
+    complete(&mut result);
+    assert_eq!(result.found, Some(Cause::PathBlocked));
+    assert_eq!(result.text, "The host answers IP, and RDMA gets no answer.");
 }

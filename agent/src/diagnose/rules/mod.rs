@@ -8,8 +8,10 @@ mod counters;
 mod kernel_lines;
 pub mod logged;
 mod loss;
+pub mod mounts;
 mod ports;
-mod probes;
+pub mod probe_stages;
+pub mod probes;
 mod routes;
 mod services;
 pub mod setup;
@@ -68,7 +70,10 @@ impl Rules {
 
     /// The rules that need the whole input of a one-shot command.
     pub fn conclude(&self, state: &HostState) -> Vec<Signal> {
-        logged::conclude(&state.log).collect()
+        logged::conclude(&state.log)
+            .chain(probe_stages::conclude(&state.probes))
+            .chain(mounts::conclude(&state.storage))
+            .collect()
     }
 }
 

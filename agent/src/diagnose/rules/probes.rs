@@ -4,7 +4,13 @@ use super::Context;
 use crate::diagnose::problem::Problem;
 use crate::diagnose::signal::{Signal, Strength};
 use crate::model::Cause::*;
-use crate::model::{Event, Hypothesis};
+use crate::model::{Cause, Event, Hypothesis};
+
+/// Whether a kernel client would meet it too. A probe's own troubles, such as a missing provider, are not.
+pub fn is_of_the_path(cause: Cause) -> bool {
+    let is_local = matches!(cause, WrongDevice | ManagementQpError | PortDown | NoSubnetManager);
+    is_local || matches!(cause, PeerUnreachable | PathBlocked | AddrUnresolved | RouteUnresolved)
+}
 
 pub fn apply(context: &mut Context) {
     let Event::ProbeResult(result) = &context.entry.event else { return };
@@ -12,8 +18,9 @@ pub fn apply(context: &mut Context) {
         return;
     };
     let (hypothesis, strength) = match result.found {
+        // The server's host is alive. The probe's packets were few and small.
         Some(Harmless) if incident.cause() == ServerNotResponding => {
-            (Hypothesis::confirmed(ServerNotResponding), Strength::Refusal)
+            (Hypothesis::likely(ServerNotResponding, &[PacketLoss, MtuMismatch]), Strength::Refusal)
         }
         // A path that is alive now says nothing of a moment ago.
         Some(Harmless) | None => (incident.lead.hypothesis, Strength::Supporting),

@@ -148,20 +148,7 @@ impl Services {
             None if context.state.devices.is_empty() && !is_connected => {
                 (Hypothesis::likely(NoDevice, &[DeviceRemoved]), Problem::HostHasNoDevice)
             }
-            None if is_alive => {
-                (Hypothesis::likely(ServerNotResponding, &[]), Problem::ServerAliveAndSilent)
-            }
-            None if is_connected || service.stalled_while_connected => (
-                Hypothesis::possible(ServerNotResponding, &[PeerUnreachable]),
-                Problem::ServerSilent,
-            ),
-            None => (
-                Hypothesis::possible(
-                    PeerUnreachable,
-                    &[ServerNotResponding, PathBlocked, NoListener],
-                ),
-                Problem::CannotReconnect,
-            ),
+            None => explain_stall(is_alive, is_connected || service.stalled_while_connected),
         };
         let signal = stall(oldest, hypothesis, problem, context);
         context.signals.extend(signal.map(|it| Signal { scope: Scope::Service(endpoint), ..it }));
@@ -247,4 +234,16 @@ fn stall(
     let severity = if is_critical { Severity::Critical } else { Severity::Warning };
     let signal = Signal::of(context.entry, hypothesis, Strength::Stall, problem);
     (time >= limit).then_some(Signal { severity, repeats: true, ..signal })
+}
+
+/// Why requests wait when this host's port works. `is_alive` says that the server answers something else.
+pub fn explain_stall(is_alive: bool, is_connected: bool) -> (Hypothesis, Problem) {
+    if is_alive {
+        (Hypothesis::likely(ServerNotResponding, &[]), Problem::ServerAliveAndSilent)
+    } else if is_connected {
+        (Hypothesis::possible(ServerNotResponding, &[PeerUnreachable]), Problem::ServerSilent)
+    } else {
+        let alternatives = &[ServerNotResponding, PathBlocked, NoListener];
+        (Hypothesis::possible(PeerUnreachable, alternatives), Problem::CannotReconnect)
+    }
 }

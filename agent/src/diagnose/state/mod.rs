@@ -2,8 +2,10 @@
 
 mod join;
 mod log_runs;
+mod network;
 mod qps;
 mod setup;
+mod snapshot;
 mod verify;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -14,9 +16,11 @@ use foldhash::HashMap;
 
 pub use self::join::common_to;
 pub use self::log_runs::{LogRun, LogRuns, Quote};
+pub use self::network::{Connection, Network, UsedPort};
 use self::qps::QpTable;
 pub use self::qps::{PortId, QpId, QpRecord, port_of, qp_of};
 pub use self::setup::{Port, roce_mtu};
+pub use self::snapshot::{Client, ClientKind, Hang, Server, Storage};
 use self::verify::Verification;
 use crate::knowledge::consumers;
 use crate::model::*;
@@ -41,6 +45,10 @@ pub struct HostState {
     pub log: LogRuns,
     /// What `doctor` or `status` has read.
     pub setup: crate::model::setup::Setup,
+    /// What `probe` has tried.
+    pub probes: Vec<probe::Report>,
+    /// What `postmortem` examines.
+    pub storage: Storage,
     /// QP events reach us. Otherwise only the inventory shows QPs.
     pub sees_qps: bool,
     /// Entries that a full table had no room for, and that are not yet reported.

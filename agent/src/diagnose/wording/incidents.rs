@@ -36,7 +36,7 @@ pub fn finding(incident: &Incident) -> Finding {
         affected_mounts: some(incident.mounts.len()),
         flushes: incident.flushes,
         recurrences: Some(incident.recurrences).filter(|&count| count > 0),
-        blocked_tasks: incident.impact.blocked_tasks.map(u64::from),
+        blocked_tasks: description.blocked_tasks.or(incident.impact.blocked_tasks.map(u64::from)),
     };
     finding
 }

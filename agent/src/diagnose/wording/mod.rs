@@ -1,9 +1,12 @@
 //! The last step: observations, problems and incidents as sentences. Nothing reads them back.
 
+pub mod chains;
 mod events;
 mod incidents;
 mod logs;
+mod mounts;
 pub mod phrases;
+pub mod probes;
 mod problems;
 pub mod setup;
 
@@ -20,6 +23,8 @@ struct Description {
     /// Facts that the problem holds, beside the observations that the incident cites.
     evidence: Vec<Evidence>,
     truncated: bool,
+    /// Where the problem counts them itself.
+    blocked_tasks: Option<u64>,
     /// A cause to list beside the hypothesis's own alternatives.
     alternative: Option<Cause>,
     /// In place of the catalogue's, where those would mislead.

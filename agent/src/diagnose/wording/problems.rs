@@ -1,7 +1,7 @@
 //! What is wrong, in words. Most are clauses, which follow the name of the victim.
 
 use super::phrases::{list_of, size};
-use super::{Description, logs};
+use super::{Description, logs, mounts, probes};
 use crate::diagnose::incidents::Incident;
 use crate::diagnose::problem::{GidFamily, GidFault, Problem};
 use crate::diagnose::signal::Signal;
@@ -221,6 +221,12 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
 
         Problem::Probed(sentence) => as_clause(sentence),
         Problem::Setup(problem) => return super::setup::describe(problem, signal, incident),
+        Problem::Probe(problem) => return probes::describe(problem, signal, incident),
+        Problem::Mount(problem) => {
+            return mounts::describe(problem, signal, incident, |it| {
+                describe(it, signal, incident).text
+            });
+        }
         Problem::Logged(run) => return logs::describe(run, incident),
     };
     Description::clause(clause)

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::order::shared_bits;
+use super::child::shared_bits;
 use crate::model::{Device, Gid, Peer};
 
 pub const INFINIBAND: &str = "InfiniBand";

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::End;
+pub use crate::compat::handshake::*;
 
 const MAGIC: &[u8] = b"rdmatrace";
 const VERSION: u8 = 1;
@@ -110,11 +111,11 @@ impl fmt::Display for Malformed {
 }
 
 /// What can travel in a frame.
-pub trait Message: Serialize + DeserializeOwned {
+pub trait Frame: Serialize + DeserializeOwned {
     fn is_valid(&self) -> bool;
 }
 
-impl Message for Offer {
+impl Frame for Offer {
     fn is_valid(&self) -> bool {
         let End { device, link_layer, transport, gid_type, firmware, mtu, .. } = &self.end;
         let optional = [firmware.as_deref(), device.driver.as_deref(), device.netdev.as_deref()]
@@ -131,7 +132,7 @@ impl Message for Offer {
     }
 }
 
-impl Message for Answer {
+impl Frame for Answer {
     fn is_valid(&self) -> bool {
         self.as_ref().map_or(true, Offer::is_valid)
     }
@@ -152,14 +153,14 @@ fn after_greeting(bytes: &[u8]) -> Result<Option<&[u8]>, Malformed> {
     }
 }
 
-pub fn frame(message: &impl Message) -> Vec<u8> {
+pub fn frame(message: &impl Frame) -> Vec<u8> {
     let body = serde_json::to_vec(message).unwrap_or_default();
     let length = u16::try_from(body.len()).unwrap_or(u16::MAX);
     [greeting(), length.to_be_bytes().to_vec(), body].concat()
 }
 
 /// The message at the start of `bytes`, or `None` while more is needed.
-pub fn parse<M: Message>(bytes: &[u8]) -> Result<Option<M>, Malformed> {
+pub fn parse<M: Frame>(bytes: &[u8]) -> Result<Option<M>, Malformed> {
     let Some((length, rest)) = after_greeting(bytes)?.and_then(<[u8]>::split_first_chunk) else {
         return Ok(None);
     };

@@ -6,8 +6,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::INFINIBAND;
 use super::handshake::Refusal;
-use crate::model::{CmNotice, Device, Errno, Peer, PortState, Time, WcStatus};
+use crate::model::{CmNotice, Device, Errno, Peer, PortState, Subject, Time, WcStatus};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
@@ -64,8 +65,7 @@ impl fmt::Display for Step {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-#[schemars(rename = "StageOutcome")]
-pub enum Outcome {
+pub enum StageOutcome {
     Ok,
     Failed,
     Skipped,
@@ -78,7 +78,10 @@ pub struct Stage {
     pub peer: Option<Peer>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<Device>,
-    pub outcome: Outcome,
+    /// `InfiniBand`, `RoCE` or `iWARP`, once the port is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transport: Option<String>,
+    pub outcome: StageOutcome,
     pub message: String,
     /// When it ended.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -98,7 +101,8 @@ impl Stage {
             name,
             peer,
             device,
-            outcome: Outcome::Skipped,
+            transport: None,
+            outcome: StageOutcome::Skipped,
             message: "not reached".into(),
             time: None,
             duration_us: None,
@@ -107,12 +111,20 @@ impl Stage {
         }
     }
 
+    pub(crate) fn subject(&self) -> Subject {
+        Subject { device: self.device.clone(), peer: self.peer, ..Subject::default() }
+    }
+
+    pub(crate) fn is_on_ethernet(&self) -> bool {
+        self.transport.as_deref().is_some_and(|transport| transport != INFINIBAND)
+    }
+
     pub fn ended(self, result: Result<String, Failure>) -> Self {
         match result {
-            Ok(message) => Self { outcome: Outcome::Ok, message, ..self },
+            Ok(message) => Self { outcome: StageOutcome::Ok, message, ..self },
             Err(Failure::Untested { text }) => self.skipped(text),
             Err(failure) => Self {
-                outcome: Outcome::Failed,
+                outcome: StageOutcome::Failed,
                 message: failure.to_string(),
                 failure: Some(failure),
                 ..self
@@ -121,7 +133,7 @@ impl Stage {
     }
 
     pub fn skipped(self, why: impl Into<String>) -> Self {
-        Self { outcome: Outcome::Skipped, message: why.into(), failure: None, ..self }
+        Self { outcome: StageOutcome::Skipped, message: why.into(), failure: None, ..self }
     }
 
     pub fn timed(self, end: Time, span: Duration) -> Self {

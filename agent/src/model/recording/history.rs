@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::model::{Entry, Event, Finding, Origin, Resolution, Time};
 
@@ -24,6 +25,10 @@ pub struct Incident {
     pub opened: Time,
     /// When and how it ended, and in what words.
     pub resolved: Option<(Time, Resolution, String)>,
+    /// As its `incident.resolved` gives it.
+    pub(crate) duration: Option<Duration>,
+    /// When its peer was probed, and what that found.
+    pub(crate) probe: Option<(Time, String)>,
     pub finding: Finding,
 }
 
@@ -74,6 +79,11 @@ impl IncidentHistory {
     }
 
     fn note_incident(&mut self, entry: &Entry) {
+        if let Event::ProbeResult(result) = &entry.event
+            && let Some(&index) = self.open.get(&(self.latest_run, result.asked_for.clone()))
+        {
+            self.incidents[index].probe = Some((entry.at.time, result.text.clone()));
+        }
         let Some(verdict) = entry.event.verdict() else { return };
         let key = (self.latest_run, entry.incident.clone().unwrap_or_default());
         let finding = Finding {
@@ -87,13 +97,21 @@ impl IncidentHistory {
             None if self.incidents.len() == INCIDENT_LIMIT => return,
             None => {
                 let (opened, finding) = (entry.at.time, finding.clone());
-                self.incidents.push(Incident { run: key.0, opened, resolved: None, finding });
+                self.incidents.push(Incident {
+                    run: key.0,
+                    opened,
+                    resolved: None,
+                    duration: None,
+                    probe: None,
+                    finding,
+                });
                 self.incidents.len() - 1
             }
         };
         let incident = &mut self.incidents[index];
         if let Event::IncidentResolved(end) = &entry.event {
             incident.finding.verdict = finding.verdict;
+            incident.duration = Some(Duration::from_millis(end.duration_ms));
             incident.resolved = Some((entry.at.time, end.resolution, finding.message));
         } else {
             incident.finding = finding;

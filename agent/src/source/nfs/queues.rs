@@ -29,6 +29,7 @@ pub struct Queues {
     reader: Option<Option<Reader>>,
     servers: HashMap<SocketAddr, History>,
     blocked: Option<(Mono, Vec<Owner>)>,
+    skips_tasks: bool,
     read_at: Mono,
 }
 
@@ -45,6 +46,11 @@ struct History {
 }
 
 impl Queues {
+    /// For a caller that looks for blocked tasks itself.
+    pub(crate) fn without_tasks() -> Self {
+        Self { skips_tasks: true, ..Self::default() }
+    }
+
     /// Takes one reading. Call it about once a second.
     pub fn poll(&mut self, mounts: &[NetworkMount], now: Moment) -> Vec<Observation> {
         if mounts.len() > MANY_MOUNTS
@@ -99,7 +105,7 @@ impl Queues {
                 .collect();
             if let Some((mut queue, mounts)) = history.advance(&reading, listed, &mounts, now.mono)
             {
-                if Duration::from_millis(queue.oldest_ms) >= BLOCKED_AFTER {
+                if !self.skips_tasks && Duration::from_millis(queue.oldest_ms) >= BLOCKED_AFTER {
                     let blocked = self.blocked_tasks(now.mono);
                     queue.blocked_tasks = blocked.len().try_into().ok();
                     queue.blocked = blocked.iter().take(BLOCKED_NAMED).cloned().collect();

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use super::error::Error;
-use crate::model::probe::{Failure, Order, PROCESS, Progress};
+use crate::model::probe::{ChildTask, Failure, PROCESS, Progress};
 use crate::source::background::Task;
 use crate::source::child::{Child, Output};
 use crate::source::deadline::Deadline;
@@ -26,14 +26,14 @@ pub struct VerbsProcess {
 
 impl VerbsProcess {
     /// The child gets pipes of its own, so one that is left behind keeps no reader of ours waiting.
-    pub fn start(order: &Order) -> Result<Self, Error> {
+    pub fn start(task: &ChildTask) -> Result<Self, Error> {
         let failed = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound => Error::NotInstalled,
             _ => Error::Failed(format!("cannot start {PROCESS}: {error}")),
         };
-        let order = serde_json::to_string(order).map_err(|error| failed(error.into()))?;
+        let task = serde_json::to_string(task).map_err(|error| failed(error.into()))?;
         let mut command = Command::new(program());
-        command.arg(order).stdin(Stdio::null()).stderr(Stdio::piped());
+        command.arg(task).stdin(Stdio::null()).stderr(Stdio::piped());
         let mut child = Child::start(&mut command).map_err(failed)?;
         let stderr = child.stderr.take();
         let warnings = Task::start(move || stderr.map(read_warnings).unwrap_or_default());

@@ -15,7 +15,6 @@ use std::time::{Duration, Instant};
 
 use super::error::Error;
 use super::run;
-use crate::diagnose::probe::confirmation;
 use crate::model::probe::{Confirmation, Depth, Failure, Plan, Report};
 use crate::model::{Coverage, Device, Event, Loss, Request, Subject};
 use crate::source::{Closed, Feed};
@@ -28,11 +27,11 @@ const SPACING: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(20);
 
 pub struct Confirmer {
-    queue: SyncSender<Question>,
+    queue: SyncSender<ProbeRequest>,
     dropped: Arc<AtomicU64>,
 }
 
-struct Question {
+struct ProbeRequest {
     incident: String,
     device: Option<String>,
     peer: IpAddr,
@@ -40,44 +39,41 @@ struct Question {
 
 impl Confirmer {
     pub fn start(feed: &Feed) -> Self {
-        let (queue, questions) = mpsc::sync_channel(QUEUE);
+        let (queue, requests) = mpsc::sync_channel(QUEUE);
         let dropped = Arc::new(AtomicU64::new(0));
         let counted = dropped.clone();
-        feed.spawn(SOURCE, move |feed| answer(feed, &questions, &counted));
+        feed.spawn(SOURCE, move |feed| answer(feed, &requests, &counted));
         Self { queue, dropped }
     }
 
     /// Never blocks: what does not fit the queue is counted as lost. Other requests are ignored.
     pub fn ask(&self, request: Request) {
         if let Request::Probe { incident, device, peer } = request
-            && self.queue.try_send(Question { incident, device, peer }).is_err()
+            && self.queue.try_send(ProbeRequest { incident, device, peer }).is_err()
         {
             self.dropped.fetch_add(1, Relaxed);
         }
     }
 }
 
-fn answer(feed: &Feed, questions: &Receiver<Question>, dropped: &AtomicU64) -> Result<(), Closed> {
-    let mut trouble = run::library_devices(DEADLINE).err();
-    report(feed, trouble.as_ref())?;
-    let (mut pace, mut stuck) = (Pace::default(), None);
-    for Question { incident, device, peer } in questions {
+fn answer(
+    feed: &Feed,
+    requests: &Receiver<ProbeRequest>,
+    dropped: &AtomicU64,
+) -> Result<(), Closed> {
+    let mut last_error = run::library_devices(DEADLINE).err();
+    report(feed, last_error.as_ref())?;
+    let (mut limit, mut stuck) = (RateLimit::default(), None);
+    for ProbeRequest { incident, device, peer } in requests {
         let jitter = Duration::from_millis(fastrand::u64(..JITTER_MS));
-        let Some(start) = pace.admit(&incident, Instant::now(), jitter) else { continue };
+        let Some(start) = limit.admit(&incident, Instant::now(), jitter) else { continue };
         thread::sleep(start.saturating_duration_since(Instant::now()));
         let device = device.map(|name| Device::new(&name, None));
         let subject = Subject { device: device.clone(), ..Subject::of_peer(peer) };
         let plan = Plan { peer: SocketAddr::new(peer, 0), device, depth: Depth::Path };
         let probed = probe(&plan, &mut stuck);
-        let result = match &probed {
-            Ok(report) => confirmation(incident, report),
-            Err(error) => Confirmation {
-                asked_for: incident,
-                found: None,
-                text: format!("the probe could not run: {error}"),
-            },
-        };
-        feed.send_event(subject, Event::ProbeResult(result))?;
+        let result = probed.as_ref().map_or_else(Report::unfinished, Report::clone);
+        feed.send_event(subject, Event::ProbeResult(Confirmation::of(incident, result)))?;
         let lost = dropped.swap(0, Relaxed);
         if lost > 0 {
             feed.send_event(
@@ -86,9 +82,9 @@ fn answer(feed: &Feed, questions: &Receiver<Question>, dropped: &AtomicU64) -> R
             )?;
         }
         let now = probed.err().filter(|error| !matches!(error, Error::UnknownDevice { .. }));
-        if now != trouble {
-            trouble = now;
-            report(feed, trouble.as_ref())?;
+        if now != last_error {
+            last_error = now;
+            report(feed, last_error.as_ref())?;
         }
     }
     Ok(())
@@ -107,18 +103,18 @@ fn probe(plan: &Plan, stuck: &mut Option<u32>) -> Result<Report, Error> {
     Ok(report)
 }
 
-fn report(feed: &Feed, trouble: Option<&Error>) -> Result<(), Closed> {
-    let coverage = if trouble.is_some() { Coverage::Failed } else { Coverage::Attached };
-    feed.report(SOURCE, coverage, trouble.map(Error::to_string))
+fn report(feed: &Feed, last_error: Option<&Error>) -> Result<(), Closed> {
+    let coverage = if last_error.is_some() { Coverage::Failed } else { Coverage::Attached };
+    feed.report(SOURCE, coverage, last_error.map(Error::to_string))
 }
 
 #[derive(Default)]
-struct Pace {
+struct RateLimit {
     asked: VecDeque<String>,
     last: Option<Instant>,
 }
 
-impl Pace {
+impl RateLimit {
     /// When to probe for `incident`, unless that has been done.
     fn admit(&mut self, incident: &str, now: Instant, jitter: Duration) -> Option<Instant> {
         if self.asked.iter().any(|asked| asked == incident) {
@@ -137,22 +133,23 @@ mod tests {
 
     #[test]
     fn each_incident_is_probed_once_and_apart_from_the_last() {
-        let (mut pace, now, jitter) = (Pace::default(), Instant::now(), Duration::from_secs(1));
-        assert_eq!(pace.admit("a", now, jitter), Some(now + jitter));
-        assert_eq!(pace.admit("a", now + 9 * SPACING, jitter), None);
-        assert_eq!(pace.admit("b", now, jitter), Some(now + SPACING + 2 * jitter));
-        assert_eq!(pace.admit("c", now + 9 * SPACING, jitter), Some(now + 9 * SPACING + jitter));
+        let (mut limit, now, jitter) =
+            (RateLimit::default(), Instant::now(), Duration::from_secs(1));
+        assert_eq!(limit.admit("a", now, jitter), Some(now + jitter));
+        assert_eq!(limit.admit("a", now + 9 * SPACING, jitter), None);
+        assert_eq!(limit.admit("b", now, jitter), Some(now + SPACING + 2 * jitter));
+        assert_eq!(limit.admit("c", now + 9 * SPACING, jitter), Some(now + 9 * SPACING + jitter));
     }
 
     #[test]
     fn a_full_queue_drops_and_counts() {
-        let (queue, questions) = mpsc::sync_channel(QUEUE);
+        let (queue, requests) = mpsc::sync_channel(QUEUE);
         let confirmer = Confirmer { queue, dropped: Arc::default() };
         for number in 0..QUEUE + 3 {
             let (incident, peer) = (number.to_string(), [127, 0, 0, 1].into());
             confirmer.ask(Request::Probe { incident, device: None, peer });
             confirmer.ask(Request::Refresh);
         }
-        assert_eq!((questions.try_iter().count(), confirmer.dropped.load(Relaxed)), (QUEUE, 3));
+        assert_eq!((requests.try_iter().count(), confirmer.dropped.load(Relaxed)), (QUEUE, 3));
     }
 }

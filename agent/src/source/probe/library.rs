@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::child::VerbsProcess;
 use super::error::Error;
 use crate::model::Device;
-use crate::model::probe::{Failure, Lacking, Order, PROCESS, Progress, Report, Stage, Step};
+use crate::model::probe::{ChildTask, Failure, Lacking, PROCESS, Progress, Report, Stage, Step};
 use crate::source::child::Output;
 use crate::source::deadline::Deadline;
 use crate::source::process::read;
@@ -24,7 +24,7 @@ pub struct Library {
 impl Library {
     pub fn ask(deadline: Duration) -> Result<Self, Error> {
         let end = Deadline::after(deadline);
-        let mut child = VerbsProcess::start(&Order::List)?;
+        let mut child = VerbsProcess::start(&ChildTask::List)?;
         let mut listed = None;
         loop {
             match child.next(end) {

@@ -122,11 +122,11 @@ impl Ping {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::probe::{Depth, Outcome};
+    use crate::model::probe::{Depth, StageOutcome};
 
     #[test]
     fn this_host_answers() {
         let plan = Plan { peer: ([127, 0, 0, 1], 0).into(), device: None, depth: Depth::Path };
-        assert_eq!(stage(&plan, LIMIT).outcome, Outcome::Ok);
+        assert_eq!(stage(&plan, LIMIT).outcome, StageOutcome::Ok);
     }
 }

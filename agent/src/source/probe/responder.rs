@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::child::{STARTING, VerbsProcess};
 use super::error::Error;
 use super::library::Library;
-use crate::model::probe::{Failure, Order, Progress, Terms};
+use crate::model::probe::{ChildTask, Failure, Progress, ServeOptions};
 use crate::source::child::Output;
 use crate::source::deadline::Deadline;
 
@@ -18,12 +18,12 @@ extern "C" fn note_signal(_: libc::c_int) {
 
 /// Serves for `span`, or without one until interrupted, and hands `tell` what happens.
 pub fn serve(
-    terms: &Terms,
+    options: &ServeOptions,
     span: Option<Duration>,
     mut tell: impl FnMut(Progress),
 ) -> Result<(), Error> {
     let library = Library::ask(STARTING)?;
-    let named = terms.device.as_ref();
+    let named = options.device.as_ref();
     named.map_or(Ok(()), |device| library.check(device))?;
     if !library.devices.iter().any(|name| named.is_none_or(|device| device.name == *name)) {
         let failure = library.omits(named).unwrap_or(Failure::NoDevice);
@@ -34,7 +34,7 @@ pub fn serve(
         unsafe { libc::signal(signal, note_signal as *const () as libc::sighandler_t) };
     }
     let start = Instant::now();
-    let mut child = VerbsProcess::start(&Order::Serve(terms.clone()))?;
+    let mut child = VerbsProcess::start(&ChildTask::Serve(options.clone()))?;
     let is_over =
         || INTERRUPTED.load(Ordering::Relaxed) || span.is_some_and(|span| start.elapsed() >= span);
     while !is_over() {

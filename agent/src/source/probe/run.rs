@@ -1,5 +1,6 @@
 //! Runs probes of devices and peers, and gathers their reports.
 
+use std::path::Path;
 use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -8,10 +9,11 @@ use super::child::{STARTING, VerbsProcess};
 use super::error::Error;
 use super::library::{self, Library};
 use super::reach::{self, route_source};
-use crate::model::probe::{Failure, Order, Outcome, Plan, Progress, Report, Stage, Step};
-use crate::model::{Device, Peer};
+use crate::knowledge::drivers;
+use crate::model::probe::{ChildTask, Failure, Plan, Progress, Report, Stage, StageOutcome, Step};
+use crate::model::{Device, Name, Peer};
 use crate::source::child::Output;
-use crate::source::clock;
+use crate::source::{clock, sysfs};
 
 /// How long the child may be silent outside a stage, or beyond a stage's own limit.
 const GRACE: Duration = Duration::from_secs(5);
@@ -40,7 +42,9 @@ pub fn devices(named: Option<&Device>, deadline: Duration) -> Result<Vec<Report>
     }
     each(&devices, |device| match library.omits(Some(device)) {
         Some(failure) => absent(Some(device), failure),
-        None => follow(&Order::Loopback(device.clone()), None, deadline).map(|(report, _)| report),
+        None => {
+            follow(&ChildTask::Loopback(device.clone()), None, deadline).map(|(report, _)| report)
+        }
     })
 }
 
@@ -54,6 +58,9 @@ pub fn peers(plans: &[Plan], deadline: Duration) -> Result<Vec<Report>, Error> {
 /// IP and RDMA are compared over the same seconds. Otherwise a host that dies or comes back in the
 /// middle would look like one behind a firewall.
 pub fn peer(plan: &Plan, deadline: Duration) -> Result<Report, Error> {
+    if let Some(reason) = unusable(Path::new("/"), plan.device.as_ref()) {
+        return Ok(Report { peer: Some(plan.peer.ip().into()), ..Report::unfinished(reason) });
+    }
     let start = Instant::now();
     let left = || deadline.saturating_sub(start.elapsed());
     let only_ip_answers = |report: &Report| {
@@ -78,7 +85,7 @@ fn attempt(plan: &Plan, deadline: Duration) -> Result<Report, Error> {
     let peer = Some(Peer::from(plan.peer.ip()));
     let (followed, ip) = thread::scope(|scope| {
         let ip = thread::Builder::new().spawn_scoped(scope, || reach::stage(plan, deadline));
-        let followed = follow(&Order::Probe(plan.clone()), peer, deadline);
+        let followed = follow(&ChildTask::Probe(plan.clone()), peer, deadline);
         (followed, ip.ok().and_then(|thread| thread.join().ok()))
     });
     let (mut report, library) = followed?;
@@ -87,7 +94,7 @@ fn attempt(plan: &Plan, deadline: Duration) -> Result<Report, Error> {
         library.explain(plan.device.as_ref(), &mut report);
     }
     let mut ip = ip.unwrap_or_else(|| Stage::new(Step::Ip, peer, None));
-    if ip.outcome == Outcome::Failed && report.passed(Step::Reject) {
+    if ip.outcome == StageOutcome::Failed && report.passed(Step::Reject) {
         ip = ip.skipped("ping and TCP get no answer, so they are filtered");
     }
     report.stages.insert(0, ip);
@@ -97,12 +104,12 @@ fn attempt(plan: &Plan, deadline: Duration) -> Result<Report, Error> {
 
 /// Runs the child to its end, holding it to each stage's limit and to `deadline`.
 fn follow(
-    order: &Order,
+    task: &ChildTask,
     peer: Option<Peer>,
     deadline: Duration,
 ) -> Result<(Report, Option<Library>), Error> {
     let end = Instant::now() + deadline;
-    let mut child = VerbsProcess::start(order)?;
+    let mut child = VerbsProcess::start(task)?;
     let mut report = Report { peer, ..Report::default() };
     let mut devices = None;
     let (mut current, mut limit) = (Stage::new(Step::Provider, peer, None), STARTING - GRACE);
@@ -112,12 +119,14 @@ fn follow(
         match child.next(due.min(end).into()) {
             Output::Line(Progress::Devices(listed)) => devices = Some(listed),
             Output::Line(Progress::Begun(stage, allowed)) => (current, limit) = (stage, allowed),
-            Output::Line(Progress::Ended(stage)) => {
+            Output::Line(Progress::Ended(mut stage)) => {
+                stage.device.iter_mut().for_each(|it| it.driver = driver_of(&it.name));
                 current = Stage::new(Step::Release, peer, stage.device.clone());
                 limit = Duration::ZERO;
                 report.stages.push(stage);
             }
             Output::Line(Progress::Compared(ends)) => report.ends = Some(*ends),
+            Output::Line(Progress::Counted(counters)) => report.counters = counters,
             Output::Line(Progress::GaveUp(why)) => return Err(Error::Failed(why)),
             Output::Line(Progress::Listening(_) | Progress::Visit(_)) => {}
             Output::TimedOut => {
@@ -147,6 +156,22 @@ fn follow(
     }
 }
 
+/// Why the probe cannot work, if the named device, or every one, has no connections.
+fn unusable(root: &Path, named: Option<&Device>) -> Option<String> {
+    let mut devices = sysfs::devices(root).ok()?;
+    devices.retain(|it| named.is_none_or(|named| named.name == it.name));
+    let rows =
+        devices.iter().map(|it| drivers::named(&it.driver()?).filter(|row| row.is_connectionless));
+    let driver = rows.collect::<Option<Vec<_>>>()?.first()?.name;
+    Some(format!("it needs reliable connections and rdma_cm, which {driver} devices do not have"))
+}
+
+/// libibverbs does not name a device's driver.
+fn driver_of(device: &str) -> Option<Name> {
+    let folder = sysfs::devices(Path::new("/")).ok()?.into_iter().find(|it| it.name == device)?;
+    folder.driver().map(Name::from)
+}
+
 /// Does `work` for a few items at a time, and keeps their order.
 fn each<T: Sync>(
     items: &[T],
@@ -170,4 +195,21 @@ fn each<T: Sync>(
     let mut done = done.into_inner().unwrap_or_default();
     done.sort_by_key(|(place, _)| *place);
     done.into_iter().map(|(_, result)| result).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn efa_is_named_as_unusable_unless_another_device_may_do() {
+        let root = tempfile::tempdir().unwrap();
+        let add =
+            |name| std::fs::create_dir_all(root.path().join(sysfs::CLASS).join(name)).unwrap();
+        add("efa_0");
+        assert!(unusable(root.path(), None).unwrap().contains("efa devices"));
+        add("mlx5_0");
+        assert_eq!(unusable(root.path(), None), None);
+        assert!(unusable(root.path(), Some(&Device::new("efa_0", None))).is_some());
+    }
 }

@@ -16,6 +16,17 @@ pub fn resolve(text: &str) -> anyhow::Result<SocketAddr> {
     if let Ok(endpoint) = text.parse::<SocketAddr>() {
         bail!("give the port on its own: {} --port {}", endpoint.ip(), endpoint.port());
     }
+    let lower = text.to_ascii_lowercase();
+    let number =
+        ["lid ", "lid:", "lid="].iter().find_map(|it| lower.strip_prefix(it)).unwrap_or(&lower);
+    ensure!(
+        number
+            .strip_prefix("0x")
+            .map_or(number.parse::<u16>(), |hex| u16::from_str_radix(hex, 16))
+            .is_err(),
+        "{text:?} is neither an IP address nor a host name. The probe cannot reach a peer by its LID: \
+         give its IPoIB address, or any address of a peer that runs rdmatrace serve"
+    );
     let host = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
     let address = match host.parse::<IpAddr>() {
         Ok(addr) => SocketAddr::new(addr.to_canonical(), 0),
@@ -72,4 +83,16 @@ fn keep_to_built_in_resolvers() {
             __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr());
         }
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lid_is_refused_as_one() {
+        for lid in ["17", "0x11", "LID 17", "lid:0x11"] {
+            assert!(resolve(lid).unwrap_err().to_string().contains("by its LID"), "{lid}");
+        }
+    }
 }

@@ -2,124 +2,156 @@
 //! no packet, and ends in time whatever hangs: each part is read on a background thread.
 
 mod mounts;
-mod sleepers;
+mod stuck_tasks;
 
 use std::collections::{BTreeSet, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::path::Path;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use self::sleepers::SleepingTasks;
-use super::background::Task;
+use super::background::{Task, spawn};
 use super::deadline::Deadline;
 use super::device_filter::DeviceFilter;
 use super::nfs::mounts::NetworkMount;
 use super::nfs::{Queues, tasks};
 use super::{clock, devices, failure_of, host, kmsg, nvme, process, seen};
-use crate::model::recording::{Nfsd, Scene};
-use crate::model::{Event, Owner, Subject};
+use crate::model::recording::{Nfsd, Snapshot, StuckTask};
+use crate::model::{Event, Observation, Owner, Subject};
 
-/// A request that has waited this long is stalled. It is watched a little longer.
-const STALL: Duration = Duration::from_millis(2500);
 const READINGS: u32 = 4;
 const INTERVAL: Duration = Duration::from_millis(700);
 
-/// The name in coverage of the mounts, requests and tasks as a whole.
+/// The name in coverage of the mount tables.
 const NAME: &str = "mounts";
 
-/// Whatever has not answered within `timeout` is reported in coverage.
-pub fn take(timeout: Duration) -> Scene {
+/// Whatever has not answered within `timeout` is reported in coverage, and the rest is kept.
+pub fn take(timeout: Duration) -> Snapshot {
     let deadline = Deadline::after(timeout);
-    let mut observations = vec![seen(Subject::default(), Event::AgentStart(host::start(STALL)))];
-    let (watched, log) = (Task::start(observe_mounts), Task::start(kmsg::so_far));
-    observations.extend(devices::list(&DeviceFilter::default(), timeout * 8 / 9));
-    let mut scene = watched.result(deadline).unwrap_or_else(|| {
-        observations.push(failure_of(NAME, "reading /proc took longer than --timeout"));
-        Scene::default()
-    });
-    match log.result(deadline) {
-        Some(Ok(log)) => scene.log = log,
-        Some(Err(error)) => observations.push(failure_of("kmsg", error)),
-        None => observations
-            .push(failure_of("kmsg", "reading the kernel's log took longer than --timeout")),
+    let mut observations =
+        vec![seen(Subject::default(), Event::AgentStart(host::start(Snapshot::STALL)))];
+    let ((snapshot_sender, snapshots), (task_sender, tasks)) = (mpsc::channel(), mpsc::channel());
+    if let Err(error) = spawn(NAME, move || observe_mounts(&snapshot_sender, task_sender)) {
+        observations.push(failure_of(NAME, error));
     }
-    observations.append(&mut scene.observations);
+    let log = Task::start(kmsg::so_far);
+    observations.extend(devices::list(&DeviceFilter::default(), timeout * 8 / 9));
+    let mut snapshot = collect(&snapshots, &tasks, deadline);
+    match log.result(deadline) {
+        Some(Ok(log)) => snapshot.log = log,
+        Some(Err(error)) => observations.push(failure_of("kmsg", error)),
+        None => observations.push(late("kmsg", "reading the kernel's log")),
+    }
+    observations.append(&mut snapshot.observations);
     observations[1..].sort_by_key(|observation| observation.at.mono);
-    scene.observations = observations;
-    find_daemons(&mut scene, deadline);
-    scene
+    snapshot.observations = observations;
+    find_daemons(&mut snapshot, deadline);
+    snapshot
 }
 
-/// Reads the mounts, then follows their requests and blocked tasks for a few seconds.
-fn observe_mounts() -> Scene {
+fn late(source: &str, work: &str) -> Observation {
+    failure_of(source, format!("{work} took longer than --timeout"))
+}
+
+/// The last snapshot that came in time, with the stuck tasks if they did.
+fn collect(
+    snapshots: &Receiver<Snapshot>,
+    tasks: &Receiver<Vec<StuckTask>>,
+    deadline: Deadline,
+) -> Snapshot {
+    let mut latest = None;
+    let end = loop {
+        match deadline.receive(snapshots) {
+            Ok(snapshot) => latest = Some(snapshot),
+            Err(end) => break end,
+        }
+    };
+    let gap = (end == RecvTimeoutError::Timeout).then(|| match latest {
+        Some(_) => late("nfs_requests", "watching the requests"),
+        None => late(NAME, "reading /proc"),
+    });
+    let mut snapshot = latest.unwrap_or_default();
+    snapshot.observations.extend(gap);
+    match deadline.receive(tasks) {
+        Ok(tasks) => snapshot.sleepers = tasks,
+        Err(RecvTimeoutError::Timeout) => {
+            snapshot.observations.push(late("tasks", "reading every thread"))
+        }
+        Err(RecvTimeoutError::Disconnected) => {}
+    }
+    snapshot
+}
+
+/// Reads the mounts and follows their requests for a few seconds, sending the snapshot after each reading.
+fn observe_mounts(snapshots: &Sender<Snapshot>, stuck: Sender<Vec<StuckTask>>) {
     let mounts = mounts::everywhere();
     let observations = mounts.iter().map(NetworkMount::added).chain(nvme::controllers()).collect();
-    let mut scene = Scene { observations, nfsd: nfsd(), ..Scene::default() };
+    let mut snapshot = Snapshot { observations, nfsd: nfsd(), ..Snapshot::default() };
     let reader =
         Path::new("/sys/module/rpcrdma").exists().then(|| tasks::Reader::open().0).flatten();
     let requests = || reader.as_ref().map(tasks::Reader::read).unwrap_or_default();
     let before = requests();
-    let is_unlisted = |server: &SocketAddr| {
-        let serves = |mount: &NetworkMount| {
-            mount.uses_nfs_rdma() && mount.subject().addr() == Some(server.ip())
-        };
-        let has_port = |mount: &NetworkMount| {
-            server.port() == 0 || mount.subject().endpoint() == Some(*server)
-        };
-        !mounts.iter().any(|mount| serves(mount) && has_port(mount))
-    };
-    let unlisted = before.iter().filter(|(server, queue)| queue.waiting > 0 && is_unlisted(server));
+    let unlisted =
+        before.iter().filter(|(server, it)| it.waiting > 0 && !is_listed(server, &mounts));
     let polled: Vec<_> =
         unlisted.map(|(server, _)| mounts::unlisted(*server)).chain(mounts.clone()).collect();
-    if polled.is_empty() && scene.observations.is_empty() && scene.nfsd.is_none() {
-        return scene;
+    if polled.is_empty() && snapshot.observations.is_empty() && snapshot.nfsd.is_none() {
+        return;
     }
-    let (began, mut queues) = (Instant::now(), Queues::default());
-    scene.observations.extend(queues.poll(&polled, clock::now()));
-    let sleeping = SleepingTasks::find(mounts.iter().any(mounts::is_fuse));
-    for reading in 1..=READINGS {
+    // Reading thousands of threads takes seconds, and must not hold up the requests.
+    let has_fuse = mounts.iter().any(mounts::is_fuse);
+    let _ = spawn("tasks", move || stuck.send(stuck_tasks::find(has_fuse, Snapshot::STALL)));
+    let (began, mut queues) = (Instant::now(), Queues::without_tasks());
+    for reading in 0..=READINGS {
         thread::sleep((INTERVAL * reading).saturating_sub(began.elapsed()));
-        scene.observations.extend(queues.poll(&polled, clock::now()));
-        scene.observations.push(seen(Subject::default(), Event::Tick));
+        let mut readings = queues.poll(&polled, clock::now());
+        readings.iter_mut().for_each(|it| it.subject.mounts.retain(|path| !path.is_empty()));
+        snapshot.observations.extend(readings);
+        snapshot.observations.push(seen(Subject::default(), Event::Tick));
+        snapshot.watched = began.elapsed();
+        if reading == 0 {
+            add_details(&mut snapshot, &mounts);
+        }
+        let _ = snapshots.send(snapshot.clone());
     }
-    scene
-        .observations
-        .iter_mut()
-        .for_each(|seen| seen.subject.mounts.retain(|path| !path.is_empty()));
-    for (server, mut now) in requests() {
+    for (server, now) in requests() {
         let earlier: HashSet<_> =
             before.get(&server).into_iter().flat_map(|then| &then.requests).collect();
-        now.requests.retain(|request| earlier.contains(request));
-        scene
-            .unanswered
-            .insert(server, now.requests.into_iter().map(|request| request.procedure).collect());
+        let unanswered = now.requests.into_iter().filter(|request| earlier.contains(request));
+        snapshot.unanswered.insert(server, unanswered.map(|request| request.procedure).collect());
     }
+    add_details(&mut snapshot, &mounts);
+    let _ = snapshots.send(snapshot);
+}
+
+fn is_listed(server: &SocketAddr, mounts: &[NetworkMount]) -> bool {
+    mounts.iter().filter(|mount| mount.uses_nfs_rdma()).map(NetworkMount::subject).any(|mount| {
+        mount.addr() == Some(server.ip())
+            && (server.port() == 0 || mount.endpoint() == Some(*server))
+    })
+}
+
+/// Adds the mounts' statistics, and how IP reaches their servers.
+fn add_details(snapshot: &mut Snapshot, mounts: &[NetworkMount]) {
     let servers: BTreeSet<IpAddr> =
-        scene.observations.iter().filter_map(|seen| seen.subject.addr()).collect();
-    Scene {
-        mounts: mounts::describe(&mounts),
-        sleepers: sleeping.still_asleep(),
-        silent_neighbours: silent_neighbours(&process::read("/proc/net/arp").unwrap_or_default()),
-        routes: servers
-            .into_iter()
-            .filter_map(|server| Some((server, route_from(server)?)))
-            .collect(),
-        watched: began.elapsed(),
-        ..scene
-    }
+        snapshot.observations.iter().filter_map(|it| it.subject.addr()).collect();
+    snapshot.routes = servers.into_iter().filter_map(|it| Some((it, route_from(it)?))).collect();
+    snapshot.silent_neighbours =
+        silent_neighbours(&process::read("/proc/net/arp").unwrap_or_default());
+    snapshot.mounts = mounts::describe(mounts);
 }
 
 /// A command line can be stuck behind a page fault, so this has a thread too.
-fn find_daemons(scene: &mut Scene, deadline: Deadline) {
+fn find_daemons(snapshot: &mut Snapshot, deadline: Deadline) {
     let served: Vec<_> =
-        scene.mounts.iter_mut().filter(|mount| mount.info.fs_type.starts_with("fuse")).collect();
+        snapshot.mounts.iter_mut().filter(|mount| mount.info.fs_type.starts_with("fuse")).collect();
     if served.is_empty() {
         return;
     }
     let paths: Vec<String> = served.iter().map(|mount| mount.path.clone()).collect();
     let connected =
-        scene.observations.iter().filter(|seen| matches!(seen.event, Event::CmListed(_)));
+        snapshot.observations.iter().filter(|seen| matches!(seen.event, Event::CmListed(_)));
     let candidates: BTreeSet<Owner> =
         connected.filter_map(|seen| seen.subject.owner.clone()).collect();
     let found = Task::start(move || mounts::daemons(candidates.into_iter().collect(), &paths));
@@ -163,4 +195,21 @@ fn nfsd() -> Option<Nfsd> {
         bad_calls: number("rpc ", 1)?,
         starved: starved.and_then(|count| count.trim().parse().ok()).unwrap_or(0),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_was_seen_is_kept_when_time_runs_out() {
+        let ((sender, snapshots), (slow_scan, tasks)) = (mpsc::channel(), mpsc::channel());
+        sender.send(Snapshot { watched: INTERVAL, ..Snapshot::default() }).unwrap();
+        let cut = collect(&snapshots, &tasks, Deadline::after(Duration::ZERO));
+        assert_eq!(cut.watched, INTERVAL);
+        assert_eq!(Vec::from_iter(cut.unread().into_keys()), ["nfs_requests", "tasks"]);
+
+        drop((sender, slow_scan));
+        assert!(collect(&snapshots, &tasks, Deadline::NEVER).unread().is_empty());
+    }
 }

@@ -57,7 +57,7 @@ impl DeviceFolder {
     }
 
     /// Netlink's answer to this would load `ib_uverbs`. Devices get renamed, so the name comes last.
-    fn driver(&self) -> Option<String> {
+    pub(crate) fn driver(&self) -> Option<String> {
         let known = |hint: &str| {
             DRIVERS.iter().find(|row| row.sysfs_names.iter().any(|start| hint.starts_with(start)))
         };

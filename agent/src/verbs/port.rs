@@ -1,4 +1,4 @@
-//! Where the probe stands: a device, a port and a GID, chosen by address and never by list order.
+//! The local device, port and GID that the probe uses, chosen by address and never by list order.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::sys::{self, Context, Destination, Id, Pd, Port, Region};
 /// More than the old default limit on locked memory, and less than any real program needs.
 const MEMORY_BYTES: u32 = 1 << 20;
 
-pub struct Place {
+pub struct LocalPort {
     pub context: Arc<Context>,
     pub port: Port,
     pub pkey_index: u16,
@@ -27,7 +27,7 @@ pub struct Place {
 
 /// A device, and what is known of the way from it to a peer.
 #[derive(Clone, Default)]
-pub struct Choice {
+pub struct PortChoice {
     pub device: Device,
     /// The address that the device holds on the route.
     pub source: Option<SocketAddr>,
@@ -53,7 +53,7 @@ fn name(context: &Context, port: Port) -> Device {
     Device::new(&context.name, Some(port.number.into()))
 }
 
-impl Choice {
+impl PortChoice {
     /// The port that holds the local address `source`. rdma_cm knows it on every transport; where
     /// that is broken, a RoCE port's GIDs still tell.
     pub fn holding(source: SocketAddr, peer: SocketAddr) -> Option<Self> {
@@ -93,19 +93,13 @@ impl Choice {
         let is_active =
             |number: &u8| context.port(*number).is_ok_and(|it| it.state == PortState::ACTIVE);
         let named = self.device.port.and_then(|number| number.try_into().ok());
-        let port =
-            context.port(named.or_else(|| (1..=context.ports).find(is_active)).unwrap_or(1))?;
-        if port.state == PortState::ACTIVE {
-            Ok(port)
-        } else {
-            Err(Failure::Port { state: port.state })
-        }
+        context.port(named.or_else(|| (1..=context.ports).find(is_active)).unwrap_or(1))
     }
 
     /// Takes a GID of the type `preferred` if there is a choice.
-    pub fn occupy(&self, preferred: &str) -> Result<Place, Failure> {
+    pub fn open(&self, preferred: &str) -> Result<LocalPort, Failure> {
         let context = Context::open(&self.device.name)?;
-        self.on(&context, self.port(&context)?, preferred)
+        self.on(&context, active(self.port(&context)?)?, preferred)
     }
 
     pub fn open_stage(&self, list: &mut Checklist) -> Result<Arc<Context>, Failure> {
@@ -119,47 +113,47 @@ impl Choice {
         })
     }
 
-    /// [`Choice::occupy`] as the stages `port` and `gid`.
+    /// [`PortChoice::open`] as the stages `port` and `gid`.
     pub fn port_stages(
         &self,
         list: &mut Checklist,
         context: &Arc<Context>,
-    ) -> Result<Place, Failure> {
+    ) -> Result<LocalPort, Failure> {
         let port = list.stage(Step::Port, LOCAL, |list, _| {
             let port = self.port(context)?;
+            list.transport = Some(transport(context, port));
+            active(port)?;
             list.device = Some(name(context, port));
             let words =
                 format!("port {} is active: {}, MTU {}", port.number, link_layer(port), port.mtu);
             Ok((port, words))
         })?;
         list.stage(Step::Gid, LOCAL, |list, _| {
-            let place = self.on(context, port, GID_V2)?;
-            list.device = Some(place.end.device.clone());
-            let End { gid, gid_type, lid, .. } = &place.end;
+            let local = self.on(context, port, GID_V2)?;
+            list.device = Some(local.end.device.clone());
+            let End { gid, gid_type, lid, .. } = &local.end;
             let kind = lid.map_or(gid_type.clone(), |lid| format!("LID {lid}"));
-            let words = format!("index {}: {gid} ({kind})", place.gid_index);
-            Ok((place, words))
+            let words = format!("index {}: {gid} ({kind})", local.gid_index);
+            Ok((local, words))
         })
     }
 
-    fn on(&self, context: &Arc<Context>, port: Port, preferred: &str) -> Result<Place, Failure> {
+    fn on(
+        &self,
+        context: &Arc<Context>,
+        port: Port,
+        preferred: &str,
+    ) -> Result<LocalPort, Failure> {
         let gids = context.gids(port.number)?;
         let is_roce = port.is_ethernet && !context.is_iwarp;
         let [source, peer] = [self.source, self.peer].map(|it| it.map(|address| address.ip()));
         let gid = if is_roce { choose_gid(&gids, source, peer, preferred) } else { gids.first() };
         let gid = gid.ok_or(Failure::NoGid)?;
         let pkey = context.pkey(port.number, self.pkey).filter(|_| !context.is_iwarp);
-        let transport = if is_roce {
-            ROCE
-        } else if context.is_iwarp {
-            IWARP
-        } else {
-            INFINIBAND
-        };
         let end = End {
             device: Device { netdev: gid.netdev.as_ref().map(Into::into), ..name(context, port) },
             link_layer: link_layer(port).into(),
-            transport: transport.into(),
+            transport: transport(context, port).into(),
             mtu: port.mtu,
             gid: gid.gid,
             gid_type: gid.gid_type.clone().unwrap_or_default(),
@@ -173,7 +167,7 @@ impl Choice {
             address.set_port(0);
             address
         });
-        Ok(Place {
+        Ok(LocalPort {
             context: context.clone(),
             port,
             pkey_index: pkey.map_or(0, |(index, _)| index),
@@ -184,11 +178,27 @@ impl Choice {
     }
 }
 
+fn active(port: Port) -> Result<Port, Failure> {
+    if port.state == PortState::ACTIVE {
+        Ok(port)
+    } else {
+        Err(Failure::Port { state: port.state })
+    }
+}
+
+pub fn transport(context: &Context, port: Port) -> &'static str {
+    match (context.is_iwarp, port.is_ethernet) {
+        (true, _) => IWARP,
+        (false, true) => ROCE,
+        (false, false) => INFINIBAND,
+    }
+}
+
 fn link_layer(port: Port) -> &'static str {
     if port.is_ethernet { ETHERNET } else { INFINIBAND }
 }
 
-impl Place {
+impl LocalPort {
     /// An offer of no QP.
     pub fn description(&self) -> Offer {
         Offer { end: self.end.clone(), qps: Vec::new(), psn: 0, window: None }

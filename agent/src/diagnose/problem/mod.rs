@@ -1,7 +1,12 @@
 //! What a rule found wrong, as data. `wording/` makes the sentence.
 
+mod mount;
+mod probe;
+
 use std::net::Ipv6Addr;
 
+pub use self::mount::{MountFault, MountProblem};
+pub use self::probe::{ProbeFault, ProbeProblem};
 use super::setup_problem::SetupProblem;
 use super::state::LogRun;
 use crate::model::*;
@@ -95,6 +100,9 @@ pub enum Problem {
     Restored(Box<recording::OpenIncident>),
     /// The text of a `probe.result`.
     Probed(String),
+    Probe(Box<ProbeProblem>),
+    /// What a post-mortem finds of a mount, a controller or nfsd.
+    Mount(MountProblem),
     /// Lines of a log that `explain` reads.
     Logged(Box<LogRun>),
     /// How the host is set up.

@@ -7,15 +7,15 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Ends, Stage};
-use crate::model::Device;
+use crate::model::{Counter, Device};
 
 /// The child's one argument.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Order {
+pub enum ChildTask {
     List,
     Loopback(Device),
     Probe(Plan),
-    Serve(Terms),
+    Serve(ServeOptions),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ pub enum Depth {
 
 /// What `serve` offers, and to whom.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct ServeOptions {
     pub bind: Option<IpAddr>,
     pub port: u16,
     pub device: Option<Device>,
@@ -57,7 +57,7 @@ pub struct Terms {
     pub clients: usize,
 }
 
-impl Terms {
+impl ServeOptions {
     pub fn admits(&self, peer: IpAddr) -> bool {
         self.allowed.is_empty() || self.allowed.iter().any(|network| network.holds(peer))
     }
@@ -72,16 +72,18 @@ pub enum Progress {
     Begun(Stage, Duration),
     Ended(Stage),
     Compared(Box<Ends>),
-    /// `serve` is ready, with these words for where.
+    /// The port's counters that rose during the probe.
+    Counted(Vec<Counter>),
+    /// `serve` is ready, at the addresses that the text names.
     Listening(String),
-    Visit(Visit),
+    Visit(ClientConnection),
     /// The child cannot go on.
     GaveUp(String),
 }
 
 /// A connection to `serve`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Visit {
+pub struct ClientConnection {
     pub peer: IpAddr,
     pub served: bool,
     pub message: String,
