@@ -74,6 +74,15 @@ fn agent_started_after_the_hang() {
     client.until("rdma resource show qp | grep -q 'RC state ERR'");
     let watch = client.watch("");
     watch.wait_for(json!({"cause": "peer-unreachable", "mounts": ["/mnt/data"]}));
+
+    // The writer still hangs when the mount has left the table.
+    wait_until("the blocked writer", || {
+        let is_counted = |line: &Value| line["counts"]["blocked_tasks"].as_u64() > Some(0);
+        watch.lines().iter().any(is_counted).then_some(())
+    });
+    client.sh("umount --lazy --no-canonicalize --internal-only /mnt/data");
+    watch.linger(Duration::from_secs(5));
+    assert_eq!(watch.matching(json!({"type": "incident.resolved"})), [] as [Value; 0]);
     watch.stop_with_one(
         json!({"cause": "peer-unreachable", "mounts": ["/mnt/data"], "peer": {"addr": SERVER}}),
     );

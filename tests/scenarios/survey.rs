@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lab::{CLIENT, Guest, Job, Lab, has, wait_until};
+use lab::{CLIENT, Guest, Job, Lab, Machine, has, wait_until};
 use serde_json::{Value, json};
 
 const MANY_DEVICES: usize = 40;
@@ -180,4 +180,15 @@ fn the_agent_outlives_its_survey_and_the_survey_does_not_outlive_the_agent() {
 
     watch.job.signal("KILL");
     host.until("! ps -o state= -C rdmatrace-scan | grep -v Z");
+}
+
+/// The kernel does not let a soft device change its namespace.
+#[test]
+fn an_adapter_that_moves_to_another_namespace_is_not_removed() {
+    let host = Lab::of(Machine::MLX5_ROCE).client();
+    host.sh("rdma system set netns exclusive; ip netns add pod");
+    let watch = host.watch("--all");
+    host.sh("rdma dev set mlx5_0 netns pod");
+    watch.wait_for(json!({"type": "device.moved", "device": {"name": "mlx5_0"}}));
+    watch.stop_silent();
 }

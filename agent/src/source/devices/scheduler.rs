@@ -312,12 +312,12 @@ impl Scheduler<'_> {
 
 /// What became of a device that sysfs no longer lists under its name, once that can be told.
 fn departure(device: &mut Device, present: &[DeviceFolder]) -> Option<Event> {
+    if let Some(renamed) = present.iter().find(|folder| folder.is_same_device(&device.folder)) {
+        return Some(Event::DeviceMoved(DeviceMoved { new_name: Some(renamed.name.clone()) }));
+    }
     if !device.marker.as_ref().is_some_and(DeviceFolder::still_exists) {
         return Some(Event::DeviceRemoved);
     }
-    let renamed = present.iter().find(|folder| folder.is_same_device(&device.folder));
     let missing_for = device.missing_since.get_or_insert_with(Instant::now).elapsed();
-    (renamed.is_some() || missing_for >= REMOVAL_TAKES).then(|| {
-        Event::DeviceMoved(DeviceMoved { new_name: renamed.map(|folder| folder.name.clone()) })
-    })
+    (missing_for >= REMOVAL_TAKES).then_some(Event::DeviceMoved(DeviceMoved { new_name: None }))
 }
