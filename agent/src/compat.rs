@@ -108,6 +108,51 @@ pub mod model_recording {
     pub use crate::model::recording::IncidentHistory as Ledger;
 }
 
+pub mod source {
+    use crate::model::{DeviceInfo, Event, Subject};
+    use crate::source::reader_process::ReaderProcess;
+    use crate::source::sysfs::DeviceFolder;
+    use crate::source::{Closed, Feed};
+
+    pub mod survey {
+        pub use crate::source::device_filter::DeviceFilter;
+        pub use crate::source::devices::{DeviceMonitor as Surveyor, list as snapshot, serve};
+
+        pub mod process {
+            pub use crate::source::reader_process::{
+                ReaderProcess as Reader, collect as gather, finish, init as become_child,
+                send as tell,
+            };
+        }
+    }
+
+    pub mod forensics {
+        pub use crate::source::background::Task as Errand;
+        pub use crate::source::snapshot::take as look;
+    }
+
+    impl Feed {
+        #[deprecated = "renamed to send_event"]
+        pub fn saw(&self, subject: Subject, event: Event) -> Result<(), Closed> {
+            self.send_event(subject, event)
+        }
+    }
+
+    impl ReaderProcess {
+        #[deprecated = "renamed to stop"]
+        pub fn fate(self) -> String {
+            self.stop()
+        }
+    }
+
+    impl DeviceFolder {
+        #[deprecated = "renamed to read_with_progress"]
+        pub fn read_telling(&self, progress: &dyn Fn()) -> DeviceInfo {
+            self.read_with_progress(progress)
+        }
+    }
+}
+
 pub mod source_hooks {
     use crate::command::watch::hook_flags::HookFlags;
     use crate::model::Observation;

@@ -120,6 +120,8 @@ fn a_dump_keeps_to_the_budget_and_errors_show_in_the_counters() {
     let server = host.listen(&command, 18515);
     let client = host.spawn(&format!("{command} {CLIENT}"));
     host.until(&format!("test $(rdma resource show qp | grep -c 'RC.*RT[RS]') = {QPS}"));
+    // Stopped before its first send, the client would only fail to finish its handshake.
+    host.until("test $(cat /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts) -gt 0");
     server.signal("STOP");
     client.signal("STOP");
     host.sh("mkfifo /run/requests");

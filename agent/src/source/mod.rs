@@ -30,31 +30,4 @@ pub mod sysfs;
 pub use feed::{Closed, Feed, seen};
 pub(crate) use feed::{coverage_of, failure_of};
 
-/// The former name of `devices`.
-pub mod survey {
-    pub use super::device_filter::DeviceFilter;
-    pub use super::devices::{DeviceMonitor as Surveyor, list as snapshot, serve};
-
-    pub mod process {
-        pub use crate::source::reader_process::{
-            ReaderProcess as Reader, collect as gather, finish, init as become_child, send as tell,
-        };
-    }
-}
-
-/// The former name of `snapshot`.
-pub mod forensics {
-    pub use super::background::Task as Errand;
-    pub use super::snapshot::take as look;
-}
-
-impl Feed {
-    /// The former name of `send_event`.
-    pub fn saw(
-        &self,
-        subject: crate::model::Subject,
-        event: crate::model::Event,
-    ) -> Result<(), Closed> {
-        self.send_event(subject, event)
-    }
-}
+pub use crate::compat::source::*;

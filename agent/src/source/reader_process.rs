@@ -62,11 +62,6 @@ impl ReaderProcess {
         let status = self.child.kill(Deadline::after(Duration::from_millis(40)));
         status.map_or("it is stuck in the kernel".into(), |status| status.to_string())
     }
-
-    /// The former name of `stop`.
-    pub fn fate(self) -> String {
-        self.stop()
-    }
 }
 
 /// The lines that a reader process writes within `limit`, and the reason if they are not all.

@@ -116,7 +116,7 @@ impl PortCounters {
 
     /// Gives the counters that were missing or failed another chance, as after a firmware reset.
     pub fn reopen(&mut self) {
-        let fetched = self.fetch.as_ref().and_then(|fetch| fetch());
+        let fetched = self.fetch.as_ref().and_then(|fetch| fetch()).filter(|all| !all.is_empty());
         self.fetched_sum = fetched.as_ref().map(sum);
         for counter in &mut self.tracked {
             if let (Group::Driver, Some(values)) = (counter.group, &fetched) {
