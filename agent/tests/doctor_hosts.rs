@@ -1,6 +1,7 @@
 //! `doctor`, `status` and `check` on made-up hosts with several adapters, failed adapters and storage.
 
 use std::fs;
+use std::io::Read;
 use std::process::{Command, Output};
 
 use serde_json::Value;
@@ -56,6 +57,14 @@ impl Host {
         for word in words {
             assert!(findings.to_string().contains(word), "no {word:?} in {findings:#}");
         }
+    }
+
+    /// The exit code, then the line.
+    fn check(&self, flags: &str) -> String {
+        let output = self.run(format!("check {flags}").trim());
+        let line = String::from_utf8(output.stdout).unwrap();
+        assert!(line.lines().count() == 1 && line.len() <= 81, "{line}");
+        format!("{} {}", output.status.code().unwrap(), line.trim_end())
     }
 
     fn outcome(&self, check: &str) -> Value {
@@ -253,4 +262,59 @@ fn a_controller_that_has_lost_its_target() {
     let users = report["users"].as_array().unwrap();
     assert_eq!((users.len(), &users[0]["mounts"][0]), (1, &"/mnt/data".into()));
     assert_eq!(report["findings"], Value::Array(Vec::new()));
+}
+
+#[track_caller]
+fn starts(line: String, start: &str) {
+    assert!(line.starts_with(start), "{line}");
+}
+
+#[test]
+fn check_gives_each_caller_its_exit_codes() {
+    assert_eq!(Host::new(2, "").check(""), "0 OK: 2 active ports");
+    let rails = Host::new(8, &down(&[3, 6]));
+    starts(rails.check(""), "1 WARNING: port-down: No link on mlx5_3/1, mlx5_6/1");
+    starts(rails.check("--exit-codes npd"), "0 WARNING");
+    let fault = "FAULT: port-down: Active ports: 6 of 8 expected. Not active: mlx5_3/1, mlx5_6/1.";
+    assert_eq!(rails.check("--expect-ports 8"), format!("2 {fault}"));
+    assert_eq!(rails.check("--expect-ports 8 --exit-codes npd"), format!("1 {fault}"));
+    let unread = Host::new(2, "@/mlx5_1/ports/1/state = ?");
+    starts(unread.check(""), "3 UNKNOWN");
+    starts(unread.check("--exit-codes npd"), "2 UNKNOWN");
+}
+
+#[test]
+fn check_counts_a_peer_s_fault_only_for_a_required_mount() {
+    let host = Host::new(2, STORAGE);
+    starts(host.check(""), "0 OK");
+    starts(host.check("--require-mount /mnt/data/"), "0 OK");
+    starts(host.check("--require-mount /mnt/disk"), "2 FAULT: peer-unreachable: /mnt/disk is hung");
+    starts(host.check("--require-mount /mnt/typo"), "2 FAULT: no network or NVMe mount");
+}
+
+#[test]
+fn check_counts_the_open_incidents_of_a_running_agent() {
+    let host = Host::new(2, "");
+    let check = |recording: &str, age: i64| {
+        let path = format!(
+            "{}/../tests/fixtures/adapters/{recording}.jsonl.gz",
+            env!("CARGO_MANIFEST_DIR")
+        );
+        let mut text = String::new();
+        flate2::read::MultiGzDecoder::new(fs::File::open(path).unwrap())
+            .read_to_string(&mut text)
+            .unwrap();
+        let time = jiff::Timestamp::now() - jiff::SignedDuration::from_secs(age);
+        let retimed = |line: &str| {
+            let mut line: Value = serde_json::from_str(line).unwrap();
+            line["time"] = time.to_string().into();
+            format!("{line}\n")
+        };
+        let file = host.0.path().join("recording.jsonl");
+        fs::write(&file, text.lines().map(retimed).collect::<String>()).unwrap();
+        host.check(&format!("--recordings {}", file.display()))
+    };
+    starts(check("qp1-of-the-second-port", 0), "2 FAULT: management-qp-error");
+    starts(check("qp1-of-the-second-port", 3600), "0 OK");
+    starts(check("nvme-controller-is-dead", 0), "0 OK");
 }

@@ -207,6 +207,9 @@ fn users_of_both_transports_and_a_hung_mount() {
     server.freeze_nfsd();
     client.until("grep -q '^State:.D' /proc/$(pgrep -x dd)/status");
     mentions(&doctor(&client, "", 1, &["server-not-responding"]), "/mnt/data is hung");
+    let required = client.run("rdmatrace check --require-mount /mnt/data");
+    assert!(required.code == 2 && required.stdout.contains("/mnt/data is hung"), "{required:?}");
+    assert_eq!(client.sh("rdmatrace check").trim(), "OK: 1 active port");
     status(&client, "", mounts);
     status(&client, "--comm dd", json!({"notes": []}));
     let explained = client.run("dmesg | rdmatrace explain --json");

@@ -1,6 +1,6 @@
 //! `rdmatrace doctor`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::value_parser;
@@ -12,6 +12,7 @@ use crate::diagnose::doctor::{self, Report};
 use crate::model::setup::{Expected, Setup};
 use crate::sink::text::Style;
 use crate::sink::{report, tables};
+use crate::source::device_filter::DeviceFilter;
 use crate::source::setup::{self, Tree};
 
 #[derive(clap::Args)]
@@ -42,18 +43,24 @@ pub struct HostFlags {
     expect_mtu: Option<u32>,
 }
 
+type Reader = fn(Option<&Path>, &DeviceFilter, Duration) -> Setup;
+
 impl HostFlags {
-    pub fn read(&self, timeout: Duration) -> anyhow::Result<Setup> {
+    pub fn is_live(&self) -> bool {
+        self.root.is_none()
+    }
+
+    pub fn read(&self, reader: Reader, timeout: Duration) -> anyhow::Result<Setup> {
         let tree = self.root.as_deref().map(Tree::open).transpose()?;
         let root = tree.as_ref().map(|tree| tree.root.as_path());
         let ports = self.expect_ports.map(usize::from);
         let expected = Expected { ports, gbps: self.expect_rate, mtu: self.expect_mtu };
-        Ok(Setup { expected, ..setup::read(root, &self.devices.filter(), timeout) })
+        Ok(Setup { expected, ..reader(root, &self.devices.filter(), timeout) })
     }
 }
 
 pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
-    let setup = args.host.read(args.timeout)?;
+    let setup = args.host.read(setup::read, args.timeout)?;
     let Report { checks, findings, is_complete } = doctor::examine(&setup);
     if json {
         let more =

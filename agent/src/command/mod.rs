@@ -1,5 +1,6 @@
 //! The command line. Each subcommand's file holds its flags and its wiring, and nothing else.
 
+mod check;
 mod config;
 mod device_flags;
 mod doctor;
@@ -41,6 +42,8 @@ enum Command {
     Status(status::Args),
     /// Is this host set up right?
     Doctor(doctor::Args),
+    /// Should this host take jobs? One line within 5 s, for a scheduler
+    Check(check::Args),
     /// Does RDMA work from here to there, and at which stage does it stop?
     Probe(probe::Args),
     /// Answer probes from other hosts
@@ -107,6 +110,7 @@ fn run() -> anyhow::Result<Exit> {
         Command::Watch(args) => watch::run(*args, json),
         Command::Status(args) => status::run(args, json),
         Command::Doctor(args) => doctor::run(args, json),
+        Command::Check(args) => check::run(args, json),
         Command::Probe(args) => probe::run(args, json),
         Command::Serve(args) => serve::run(args, json),
         Command::Postmortem(args) => postmortem::run(args, json),

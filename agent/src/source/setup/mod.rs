@@ -52,6 +52,19 @@ enum Part {
 
 /// Reads this host, or the tree at `captured`.
 pub fn read(captured: Option<&Path>, filter: &DeviceFilter, deadline: Duration) -> Setup {
+    thread::scope(|scope| {
+        let preview = captured.is_none().then(|| scope.spawn(hooks::preview));
+        let setup = read_host(captured, filter, deadline);
+        Setup { hooks: preview.and_then(|it| it.join().ok()).unwrap_or_default(), ..setup }
+    })
+}
+
+/// The same, without finding out which hooks `watch` could attach.
+pub(crate) fn read_host(
+    captured: Option<&Path>,
+    filter: &DeviceFilter,
+    deadline: Duration,
+) -> Setup {
     let mut setup = Setup {
         live: captured.is_none(),
         named: filter
@@ -71,7 +84,6 @@ pub fn read(captured: Option<&Path>, filter: &DeviceFilter, deadline: Duration) 
         if setup.live {
             scope.spawn(|| observations = devices::list(filter, deadline));
             scope.spawn(|| setup.library_devices = library_devices(deadline));
-            scope.spawn(|| setup.hooks = hooks::preview());
         }
         reader_process::collect(&arguments, deadline)
     });

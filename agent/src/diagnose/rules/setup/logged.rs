@@ -31,9 +31,10 @@ pub fn faults(state: &HostState) -> Vec<Signal> {
 
 fn fault(state: &HostState, claim: Claim, named: &Subject, text: &str) -> Option<Signal> {
     let address = pci_address(text);
+    let mut adapters = state.devices.values().filter(|device| !device.is_virtual);
     let at_address =
-        |address| state.setup.pcie.iter().find(|it| it.address.as_deref() == Some(address));
-    let name = address.and_then(at_address).map(|pcie| &*pcie.device).or(named.device_name());
+        adapters.find(|it| address.is_some() && address_of(state, &it.name) == address);
+    let name = at_address.map(|device| &*device.name).or(named.device_name());
     let device = name.filter(|name| state.devices.contains_key(*name));
     if state.setup.filtered && device.is_none() && (address.is_some() || name.is_some()) {
         return None;
@@ -72,17 +73,21 @@ fn fault(state: &HostState, claim: Claim, named: &Subject, text: &str) -> Option
 fn pci_address(text: &str) -> Option<&str> {
     let is_address = |word: &&str| {
         let parts: Vec<&str> = word.split([':', '.']).collect();
-        matches!(parts[..], [_, bus, slot, function] if [bus.len(), slot.len(), function.len()] == [2, 2, 1])
-            && parts.iter().all(|part| u32::from_str_radix(part, 16).is_ok())
+        let has_lengths = parts.iter().skip(1).map(|part| part.len()).eq([2, 2, 1]);
+        has_lengths && parts.iter().all(|part| u32::from_str_radix(part, 16).is_ok())
     };
     text.split(' ').map(|word| word.trim_end_matches(':')).find(is_address)
+}
+
+fn address_of<'a>(state: &'a HostState, device: &str) -> Option<&'a str> {
+    state.pcie(device)?.address.as_deref()
 }
 
 fn knows_every_address(state: &HostState) -> bool {
     let mut adapters = state.devices.values().filter(|device| !device.is_virtual);
     state.knows_every_device()
         && state.unresponsive.is_empty()
-        && adapters.all(|device| state.pcie(&device.name).is_some_and(|it| it.address.is_some()))
+        && adapters.all(|device| address_of(state, &device.name).is_some())
 }
 
 /// Whether a port is now in the partition that the line names. The top bit is only the kind of membership.

@@ -1,5 +1,7 @@
 //! `doctor`'s view of the diagnosis: a list of checks, each with its rules and what it saw.
 
+pub(crate) mod node;
+
 use super::Diagnosis;
 use super::rules::setup::{self as rules, Rule};
 use super::signal::{Scope, Signal};
