@@ -82,25 +82,31 @@ fn deep_names_each_bad_request() {
     let (client, server) = Lab::pair();
     let kernel = client.lab.kernel;
     let watch = client.watch("--deep comm:faulty");
-    // Newer rxe reports a wrong lkey only as a flush, 6.1 as a QP operation error; 5.10 never answers a wrong rkey.
+    // Where rxe gives another status than an adapter would, that status is all that can be asserted.
     let lkey = match kernel {
-        Kernel::V5_10 => "local-protection",
-        Kernel::V6_1 => "message-too-long",
-        _ => "flush-only",
+        Kernel::V5_10 => None,
+        Kernel::V6_1 => Some("LOC_QP_OP_ERR"),
+        _ => Some("WR_FLUSH_ERR"),
     };
-    let rkey = if kernel == Kernel::V5_10 { "peer-unreachable" } else { "remote-access" };
+    let rkey = (kernel == Kernel::V5_10).then_some("RETRY_EXC_ERR");
     let faults = [
-        ("no-receive", "receiver-not-ready"),
-        ("wrong-rkey", rkey),
-        ("wrong-lkey", lkey),
-        ("short-buffer", "remote-operation"),
+        ("no-receive", "receiver-not-ready", None),
+        ("wrong-rkey", "remote-access", rkey),
+        ("wrong-lkey", "local-protection", lkey),
+        ("short-buffer", "remote-operation", None),
     ];
-    for (port, (fault, cause)) in (18000..).zip(faults) {
+    for (port, (fault, cause, other_status)) in (18000..).zip(faults) {
         let (near, _far) = connect(&client, &server, port, &format!("-g /share/{fault} {fault}"));
         hooked(&watch, &near);
-        watch.expect(&format!("Program: {fault}, `--deep`"), cause);
+        let expect = if other_status.is_some() { Watch::expect_miss } else { Watch::expect };
+        expect(&watch, &format!("Program: {fault}, `--deep`"), cause);
         client.sh(&format!("touch /share/{fault}"));
-        incident_of(&watch, &near, cause);
+        match other_status {
+            Some(name) => watch.wait_for(
+                json!({"owner": {"pid": near.pid}, "evidence": [{"status": {"name": name}}]}),
+            ),
+            None => incident_of(&watch, &near, cause),
+        };
     }
     assert_eq!(watch.stop().len(), faults.len());
 }

@@ -13,10 +13,9 @@ use crate::{Guest, host};
 pub struct Score {
     pub fault: String,
     pub kernel: String,
-    /// The best that the signals support on this kernel.
     pub cause: String,
-    /// From the fault to the first line with that cause.
-    pub seconds: f64,
+    /// From the fault to the first line with that cause. `None` if it was never named.
+    pub seconds: Option<f64>,
     /// Other causes that were given for it, each with its confidence.
     pub detours: Vec<(String, String)>,
     /// Whether `explain` finds the cause in what the kernel logged meanwhile.
@@ -43,6 +42,8 @@ pub(crate) struct Fault {
     /// Its line in the guest's kernel log.
     marker: String,
     began_us: f64,
+    /// The driver gives no signal of the cause, so the run is a miss.
+    pub is_unseen: bool,
 }
 
 impl Fault {
@@ -51,20 +52,21 @@ impl Fault {
         let uptime =
             guest.sh(&format!("echo {marker} >/dev/kmsg; read -r up _ </proc/uptime; echo $up"));
         let began_us = uptime.parse::<f64>().expect("seconds") * 1e6;
-        Self { name: name.to_owned(), cause: cause.to_owned(), marker, began_us }
+        Self { name: name.to_owned(), cause: cause.to_owned(), marker, began_us, is_unseen: false }
     }
 
     /// The verdicts up to the right one, and then those of its incident. Also how long that took.
-    fn verdicts<'a>(&self, lines: &[&'a Value]) -> (f64, Vec<&'a Value>) {
+    fn verdicts<'a>(&self, lines: &[&'a Value]) -> (Option<f64>, Vec<&'a Value>) {
         let seconds =
             |line: &Value| (line["mono_us"].as_f64().unwrap_or(0.0) - self.began_us) / 1e6;
         let since: Vec<&Value> =
             lines.iter().copied().filter(|line| seconds(line) >= 0.0).collect();
-        let right = since.iter().position(|line| line["cause"] == *self.cause);
+        let right = since.iter().position(|line| self.is_unseen || line["cause"] == *self.cause);
         let right = right.unwrap_or_else(|| panic!("{} was never {}", self.name, self.cause));
         let later =
             since[right..].iter().filter(|line| line["incident"] == since[right]["incident"]);
-        (seconds(since[right]), since[..right].iter().chain(later).copied().collect())
+        let named = Some(seconds(since[right])).filter(|_| since[right]["cause"] == *self.cause);
+        (named, since[..right].iter().chain(later).copied().collect())
     }
 
     fn is_in(&self, guest: &Guest, dmesg: &str) -> bool {
@@ -79,7 +81,8 @@ impl Fault {
     }
 }
 
-/// Scores the faults by the agent's stream. No wrong cause may have been called likely.
+/// Scores the faults by the agent's stream. No wrong cause may have been called likely, unless the
+/// scenario has declared the run a miss.
 pub(crate) fn keep(faults: &[Fault], guest: &Guest, stream: &[Value]) {
     let dmesg = if faults.is_empty() { return } else { guest.sh("dmesg") };
     let is_verdict =
@@ -104,6 +107,7 @@ pub(crate) fn keep(faults: &[Fault], guest: &Guest, stream: &[Value]) {
             in_dmesg: fault.is_in(guest, &dmesg),
         };
         score.save();
-        assert!(score.detours.iter().all(|(_, confidence)| confidence == "possible"), "{score:#?}");
+        let are_hedged = score.detours.iter().all(|(_, confidence)| confidence == "possible");
+        assert!(are_hedged || fault.is_unseen, "{score:#?}");
     }
 }

@@ -59,6 +59,13 @@ impl<'a> Watch<'a> {
         self.faults.borrow_mut().push(Fault::begin(self.job.guest, fault, cause));
     }
 
+    /// The same for a fault whose cause this kernel's driver does not show. It is scored as a miss.
+    pub fn expect_miss(&self, fault: &str, cause: &str) {
+        let mut fault = Fault::begin(self.job.guest, fault, cause);
+        fault.is_unseen = true;
+        self.faults.borrow_mut().push(fault);
+    }
+
     /// Every whole line so far.
     pub fn lines(&self) -> Vec<Value> {
         let text = self.job.stdout();

@@ -3,6 +3,8 @@
 //! An observation updates the [`state`], the [`rules`] give signals, the [`incidents`] fold and rank
 //! them, and the [`wording`] makes sentences of the result.
 
+#[cfg(test)]
+mod agreement;
 pub mod doctor;
 mod incidents;
 mod listed;

@@ -25,6 +25,13 @@ pub fn meaning(call: Call, errno: Option<Errno>) -> (Significance, Hypothesis) {
         (Register, Some(E::EFAULT)) => {
             (Fault, Hypothesis::likely(GpuMemoryRegistration, &[InvalidRequest]))
         }
+        // These calls send no packet: it is a firmware command that timed out.
+        (Register | CreateQueue | CreateKernelQueue, Some(E::ETIMEDOUT)) => {
+            (Fault, Hypothesis::possible(DeviceFatal, &[]))
+        }
+        (Register, Some(E::EINVAL)) => {
+            (Fault, Hypothesis::possible(InvalidRequest, &[GpuMemoryRegistration, ResourceLimit]))
+        }
         // No limit gives the other errors.
         (Register, Some(_)) => {
             (Fault, Hypothesis::possible(GpuMemoryRegistration, &[InvalidRequest, ResourceLimit]))

@@ -18,8 +18,8 @@ const FIRMWARE_ERROR: LineMeaning = Caution.of(
     Hypothesis::likely(DeviceWarning, &[DeviceFatal]),
     "The adapter's firmware reports an error, and the driver has not declared the adapter failed.",
 );
-const TOO_HOT: LineMeaning = Caution
-    .of(Hypothesis::confirmed(DeviceWarning), "The adapter or its transceiver is too hot.");
+const TOO_HOT: LineMeaning =
+    Caution.of(Hypothesis::confirmed(DeviceWarning), "The adapter or its transceiver is too hot.");
 const TOO_LITTLE_POWER: LineMeaning = Caution
     .of(Hypothesis::confirmed(DeviceWarning), "The adapter's PCIe slot gives it too little power.");
 const BAD_CABLE: LineMeaning = Fault.of(

@@ -20,7 +20,7 @@ pub fn show() -> Result<()> {
     heading(&[&["Fault", "Cause"], &kernels[..], &["In dmesg"]].concat());
     for (fault, scores) in &faults {
         let each = kernels.map(|kernel| scores.iter().find(|score| score.kernel == kernel));
-        let usual = each.iter().flatten().last().map_or("", |score| &score.cause);
+        let cause = scores.first().map_or("", |score| &score.cause);
         let logged: Vec<&str> = each
             .iter()
             .flatten()
@@ -28,27 +28,26 @@ pub fn show() -> Result<()> {
             .map(|score| &*score.kernel)
             .collect();
         let logged = if logged.is_empty() { "no".to_owned() } else { logged.join(", ") };
-        let cells = each.map(|score| score.map_or("–".to_owned(), |score| cell(score, usual)));
-        row(fault, [format!("`{usual}`")].into_iter().chain(cells).chain([logged]));
+        let cells = each.map(|score| score.map_or("–".to_owned(), cell));
+        row(fault, [format!("`{cause}`")].into_iter().chain(cells).chain([logged]));
     }
     let count =
         |holds: fn(&Score) -> bool| faults.values().flatten().filter(|score| holds(score)).count();
     println!(
-        "\n{} runs: {} with the cause named first, {} with the cause in dmesg.",
+        "\n{} runs: {} with the cause named first, {} missed, {} with the cause in dmesg.",
         count(|_| true),
         count(|score| score.detours.is_empty()),
+        count(|score| score.seconds.is_none()),
         count(|score| score.in_dmesg)
     );
     Ok(())
 }
 
-fn cell(score: &Score, usual: &str) -> String {
-    let mut text = format!("{:.1}", score.seconds);
-    if score.cause != usual {
-        text += &format!(", as `{}`", score.cause);
-    }
+fn cell(score: &Score) -> String {
+    let mut text = score.seconds.map_or("missed".to_owned(), |seconds| format!("{seconds:.1}"));
+    let word = if score.seconds.is_some() { "via" } else { "as" };
     for (cause, confidence) in &score.detours {
-        text += &format!(", via {confidence} `{cause}`");
+        text += &format!(", {word} {confidence} `{cause}`");
     }
     text
 }

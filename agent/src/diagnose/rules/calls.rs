@@ -48,8 +48,11 @@ impl Calls {
                     context.signals.push(unread_transition(entry, errno, context.state))
                 }
                 (VerbsCall::CreateQp, errno) => {
-                    let is_kernel = entry.subject.pid().is_none();
-                    let call = if is_kernel { Call::CreateKernelQueue } else { Call::CreateQueue };
+                    // Where the memlock limit is the reason, a hook has said so already.
+                    let may_be_memlock =
+                        entry.subject.pid().is_some() && !context.state.sees_pinning;
+                    let call =
+                        if may_be_memlock { Call::CreateQueue } else { Call::CreateKernelQueue };
                     let (_, hypothesis) = calls::meaning(call, Some(errno));
                     let signal = Signal::of(
                         entry,

@@ -29,6 +29,8 @@ pub const QP_LIMIT: usize = 200_000;
 pub const CONNECTION_LIMIT: usize = 16_384;
 /// The hook that shows QPs' transitions.
 const QP_HOOK: &str = "_ib_modify_qp";
+/// What the names of the hooks that show failures to pin memory have in common.
+const PIN_HOOKS: &str = "ib_umem_get";
 /// A program may fail and exit between two readings of the counters, so its QPs are kept a little longer.
 const RETENTION: Duration = Duration::from_secs(15);
 
@@ -51,6 +53,8 @@ pub struct HostState {
     pub storage: Storage,
     /// QP events reach us. Otherwise only the inventory shows QPs.
     pub sees_qps: bool,
+    /// Failures to pin memory reach us.
+    pub sees_pinning: bool,
     /// Entries that a full table had no room for, and that are not yet reported.
     pub dropped: u64,
     qps_of: HashMap<u32, BTreeSet<QpId>>,
@@ -174,6 +178,7 @@ impl HostState {
                 }
                 self.sees_qps = coverage == Coverage::Attached
             }
+            (None, Coverage::Attached) if hook.name.contains(PIN_HOOKS) => self.sees_pinning = true,
             (None, _) => {}
         }
     }
@@ -323,7 +328,9 @@ impl HostState {
     pub fn inventory(&self, at: Moment) -> Vec<Observation> {
         let start =
             self.start.iter().map(|start| (Subject::default(), Event::AgentStart(start.clone())));
-        let hook = self.sees_qps.then(|| CoverageReport::of(QP_HOOK, Coverage::Attached, None));
+        let hooks = [self.sees_qps.then_some(QP_HOOK), self.sees_pinning.then_some(PIN_HOOKS)];
+        let hooks =
+            hooks.into_iter().flatten().map(|it| CoverageReport::of(it, Coverage::Attached, None));
         let devices = self
             .devices
             .values()
@@ -350,7 +357,7 @@ impl HostState {
                 .chain([Event::QpListed(listed)])
                 .map(|event| (qp.subject.clone(), event))
         });
-        let coverage = hook.map(|hook| (Subject::default(), Event::AgentCoverage(hook)));
+        let coverage = hooks.map(|hook| (Subject::default(), Event::AgentCoverage(hook)));
         let all = start.chain(coverage).chain(devices).chain(mounts).chain(controllers).chain(qps);
         all.map(|(subject, event)| Observation { at, subject, event }).collect()
     }

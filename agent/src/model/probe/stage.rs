@@ -233,8 +233,10 @@ impl Failure {
 
     /// Something was sent, and nothing came back.
     pub fn is_silence(&self) -> bool {
+        let sends_nothing = matches!(self, Self::Call { call, .. } if call.starts_with("ibv_reg") || call.starts_with("ibv_create"));
         matches!(self, Self::Silence | Self::Completion { status: WcStatus::RETRY_EXC_ERR, .. })
-            || matches!(self.errno(), Some(Errno::ETIMEDOUT | Errno::EHOSTUNREACH))
+            || (!sends_nothing
+                && matches!(self.errno(), Some(Errno::ETIMEDOUT | Errno::EHOSTUNREACH)))
     }
 }
 

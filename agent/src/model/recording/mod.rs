@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::chain::{Chain, Health, Layer, Link, Postmortem};
 pub use self::history::{Incident, IncidentHistory, Run};
-use super::{Cause, Entry, Mono, Origin, Owner, Peer, Qp, Severity, Time, Verdict};
 pub use self::snapshot::{Mounted, Nfsd, Snapshot, StuckTask};
+use super::{Cause, Entry, Mono, Origin, Owner, Peer, Qp, Severity, Time, Verdict};
 pub use crate::compat::model_recording::*;
 
 /// The layout of recordings. It changes only if an older reader would misread a newer one.
