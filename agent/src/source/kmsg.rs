@@ -1,9 +1,10 @@
 //! The kernel's log.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -15,6 +16,7 @@ use crate::model::{Coverage, Device, Event, LogLine, Loss, Mono, Observation, Su
 
 const NAME: &str = "kmsg";
 const PATH: &str = "/dev/kmsg";
+const DEVICES: &str = "/sys/class/infiniband";
 /// `so_far` gives this many of the last lines, and as many again that show a fault.
 const KEPT: usize = 200;
 const LINES_A_SECOND: u32 = 100;
@@ -105,7 +107,9 @@ impl Log {
                 if denied { "; it needs CAP_SYSLOG, or kernel.dmesg_restrict=0" } else { "" };
             io::Error::new(error.kind(), format!("cannot read {PATH}: {error}{hint}"))
         })?;
-        Ok(Self { file, filter: Filter::default(), last_sequence: None, overrun: 0 })
+        let mut filter = Filter::default();
+        filter.adapters.learn(DEVICES.as_ref());
+        Ok(Self { file, filter, last_sequence: None, overrun: 0 })
     }
 
     /// The next record, or `None` if there is none yet.
@@ -169,7 +173,10 @@ impl Record {
 
 /// Keeps the kernel's lines about RDMA.
 #[derive(Default)]
-struct Filter(Faults);
+struct Filter {
+    faults: Faults,
+    adapters: Adapters,
+}
 
 struct Kept {
     subject: Subject,
@@ -181,7 +188,7 @@ struct Kept {
 impl Filter {
     fn take(&mut self, record: &Record) -> Option<Kept> {
         let lower = record.is_trusted().then(|| record.text.to_ascii_lowercase())?;
-        let fault = self.0.see(&record.text, &lower);
+        let fault = self.faults.see(&record.text, &lower);
         let is_fault = fault.is_some();
         if !is_fault && !concerns_rdma(&lower) {
             return None;
@@ -191,19 +198,44 @@ impl Filter {
             None => record.text.clone(),
         };
         let mut subject = words::subject(&text);
-        subject.device = subject.device.or_else(|| device_at_pci_address(&text));
+        subject.device = subject.device.or_else(|| self.adapters.of_line(&text, DEVICES.as_ref()));
         Some(Kept { subject, line: LogLine { text, suggests: None }, is_fault })
     }
 }
 
-/// The RDMA device of a line such as `mlx5_core 0000:3b:00.0: ...`.
-fn device_at_pci_address(text: &str) -> Option<Device> {
-    let address = text.split(' ').nth(1)?.trim_end_matches(':');
-    if address.len() < 12 || !address.chars().all(|c| c.is_ascii_hexdigit() || ":.".contains(c)) {
-        return None;
+/// The RDMA device that was last seen at each PCI address. A driver unregisters a device that has
+/// failed, and only then logs what became of it.
+#[derive(Default)]
+struct Adapters(HashMap<String, Device>);
+
+impl Adapters {
+    /// Notes the devices of a folder such as `/sys/class/infiniband`.
+    fn learn(&mut self, class: &Path) {
+        for entry in fs::read_dir(class).into_iter().flatten().flatten() {
+            let parent = fs::read_link(entry.path().join("device")).unwrap_or_default();
+            if let Some(address) = parent.file_name() {
+                let device = words::device_named(&entry.file_name().to_string_lossy(), None);
+                self.0.insert(address.to_string_lossy().into_owned(), device);
+            }
+        }
     }
-    let entry = fs::read_dir(format!("/sys/bus/pci/devices/{address}/infiniband")).ok()?.next()?;
-    Some(words::device_named(entry.ok()?.file_name().to_str()?, None))
+
+    /// The device of a line such as `mlx5_core 0000:3b:00.0: ...`.
+    fn of_line(&mut self, text: &str, class: &Path) -> Option<Device> {
+        let address = text.split(' ').nth(1)?.trim_end_matches(':');
+        if address.len() < 12 || !address.chars().all(|c| c.is_ascii_hexdigit() || ":.".contains(c))
+        {
+            return None;
+        }
+        let is_there = |device: &Device| {
+            let parent = fs::read_link(class.join(&*device.name).join("device"));
+            parent.is_ok_and(|parent| parent.ends_with(address))
+        };
+        if !self.0.get(address).is_some_and(is_there) {
+            self.learn(class);
+        }
+        self.0.get(address).cloned()
+    }
 }
 
 /// What may still be passed on in this second.
@@ -258,6 +290,27 @@ mod tests {
         assert_eq!(is_fault("12,1,1,-;"), Some(true));
         assert_eq!(is_fault("12,1,1,-;logger[77]: "), None);
         assert_eq!(is_fault("28,1,1,-;"), None);
+    }
+
+    #[test]
+    fn a_pci_address_keeps_its_device_until_another_takes_it() {
+        let class = tempfile::tempdir().unwrap();
+        let device = class.path().join("mlx5_3");
+        fs::create_dir(&device).unwrap();
+        std::os::unix::fs::symlink("../../../0000:3b:00.0", device.join("device")).unwrap();
+        let mut adapters = Adapters::default();
+        let mut name_at = |address: &str| {
+            let line = format!("mlx5_core {address}: health recovery failed");
+            adapters.of_line(&line, class.path()).map(|device| device.name.to_string())
+        };
+        assert_eq!(name_at("0000:3b:00.0").as_deref(), Some("mlx5_3"));
+        assert_eq!(name_at("0000:3b:00.1"), None);
+
+        let renamed = class.path().join("ibp59s0");
+        fs::rename(&device, &renamed).unwrap();
+        assert_eq!(name_at("0000:3b:00.0").as_deref(), Some("ibp59s0"));
+        fs::remove_dir_all(&renamed).unwrap();
+        assert_eq!(name_at("0000:3b:00.0").as_deref(), Some("ibp59s0"));
     }
 
     #[test]
