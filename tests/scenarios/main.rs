@@ -14,6 +14,7 @@ mod ports;
 mod postmortem;
 mod probe;
 mod programs;
+mod rails;
 mod recorder;
 mod storms;
 mod survey;

@@ -269,6 +269,17 @@ END"
         self.sh(ADD_DEVICE);
     }
 
+    /// Adds `rxe1` on `rail1`, a tunnel to the other guest, with the address 198.51.100.1 or .2.
+    /// A VLAN would not do, since `rxe0` would get its addresses too.
+    pub fn add_second_rail(&self) {
+        let (own, other) = (self.role as u8, self.role.other() as u8);
+        self.sh(&format!(
+            "ip link add rail1 up type gretap local 192.0.2.{own} remote 192.0.2.{other}
+            ip address add 198.51.100.{own}/24 dev rail1
+            rdma link add rxe1 type rxe netdev rail1"
+        ));
+    }
+
     /// Cuts the power.
     pub fn kill(&self) {
         self.hardware.borrow_mut().qemu.kill();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::counters::QCounters;
 use crate::field::{Field, bytes};
-use crate::firmware::{CommandQueue, InitSegment, Opcode, SegmentWrite};
+use crate::firmware::{CommandQueue, InitSegment, Opcode, Recovery, Refusal, SegmentWrite};
 use crate::keys::Keys;
 use crate::pci::{Bus, ConfigSpace};
 use crate::port::{Link, Port};
@@ -76,7 +76,13 @@ impl Function {
         if offset / PAGE_SIZE < FIRST_UAR as usize {
             match self.segment.write(offset, data) {
                 Some(SegmentWrite::Commands(slots)) => self.start_commands(slots),
-                Some(SegmentWrite::Reset) => self.reset(),
+                Some(SegmentWrite::Reset(recovery)) => {
+                    self.reset();
+                    if recovery == Recovery::Fails {
+                        let refusal = Refusal { status: Refusal::INTERNAL_ERROR, syndrome: 0 };
+                        self.commands.refusals.insert(Opcode::ENABLE_HCA, refusal);
+                    }
+                }
                 None => {}
             }
         } else if in_page == CQ_DOORBELL {

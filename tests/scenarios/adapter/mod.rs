@@ -6,6 +6,7 @@ mod ports;
 mod programs;
 
 use lab::{Guest, Lab, Machine};
+use serde_json::Value;
 
 /// mlx5 gives each address two GIDs. This one is for RoCE v2 and the guest's IPv4 address.
 const GID_INDEX: u32 = 3;
@@ -16,6 +17,10 @@ fn mounted() -> (Guest, Guest) {
     server.start_nfs();
     client.mount_nfs();
     (client, server)
+}
+
+fn cites(finding: &Value, text: &str) -> bool {
+    finding["evidence"].to_string().contains(text)
 }
 
 /// Fails if the driver has complained of what the model did.

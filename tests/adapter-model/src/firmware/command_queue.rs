@@ -46,6 +46,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    pub const INTERNAL_ERROR: u8 = 0x01;
     pub const BAD_PARAMETER: u8 = 0x03;
     pub const BAD_RESOURCE: u8 = 0x05;
     pub const LIMITS_EXCEEDED: u8 = 0x08;

@@ -38,6 +38,7 @@ pub enum HealthSyndrome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Recovery {
     Succeeds,
+    /// The firmware refuses to start again.
     Fails,
 }
 
@@ -45,7 +46,7 @@ pub enum Recovery {
 pub enum SegmentWrite {
     /// A bit for each slot that holds a new command.
     Commands(u32),
-    Reset,
+    Reset(Recovery),
 }
 
 pub struct InitSegment {
@@ -98,10 +99,8 @@ impl InitSegment {
             return None;
         }
         INTERFACE_STATE.set(&mut self.registers, INTERFACE_DISABLED);
-        if self.crash.take() != Some(Recovery::Fails) {
-            self.set_syndrome(None);
-        }
-        Some(SegmentWrite::Reset)
+        self.set_syndrome(None);
+        Some(SegmentWrite::Reset(self.crash.take().unwrap_or(Recovery::Succeeds)))
     }
 
     pub fn command_queue(&self) -> u64 {
