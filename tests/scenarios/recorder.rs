@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lab::{Guest, Lab, SERVER, has};
+use lab::{Guest, Lab, SERVER, has, wait_until};
 use serde_json::{Value, json};
 
 fn replay(guest: &Guest, arguments: &str) -> Vec<Value> {
@@ -31,8 +31,12 @@ fn an_announced_incident_outlives_a_power_cut() {
     let _writer = client.keep_writing("/mnt/data");
     server.kill();
     watch.wait_for(json!({"cause": "peer-unreachable"}));
-    client.kill();
     let announced = incidents(watch.lines());
+    // The live output does not wait for the sync, which directly follows the write.
+    wait_until("the recorder's write", || {
+        incidents(replay(&client, "/var/lib/rdmatrace")).starts_with(&announced).then_some(())
+    });
+    client.kill();
 
     client.reboot();
     client.sh(mount_disk);
@@ -136,4 +140,20 @@ fn a_full_or_frozen_disk_stops_nothing_and_a_kill_loses_nothing() {
         assert!(lines.iter().any(|line| has(line, &pattern)), "no {pattern} in {lines:#?}");
     }
     guest.sh("gzip -t /mnt/disk/recordings/*");
+}
+
+#[test]
+fn a_muted_incident_is_marked_and_recorded_and_announced_when_the_mute_ends() {
+    let guest = Lab::single();
+    guest.sh("rdmatrace mute --cause port-down --for 1h");
+    let watch = guest.watch("--cause port-down --record /tmp/recordings");
+    guest.sh("ip link set eth0 down");
+    let opened = watch.wait_for(json!({"type": "incident.opened", "cause": "port-down"}));
+    assert!(opened["muted_until"].is_string(), "{opened}");
+    guest.sh("rdmatrace mute --clear");
+    wait_until("an update without the mark", || {
+        let updates = watch.matching(json!({"type": "incident.updated"}));
+        updates.into_iter().find(|line| line["muted_until"].is_null())
+    });
+    guest.until("rdmatrace replay /tmp/recordings | grep port-down");
 }

@@ -20,8 +20,8 @@ mod state;
 pub mod usage;
 mod wording;
 
-use self::incidents::{Incident, IncidentTracker, Step, ending};
-use self::rules::{Context, Rules};
+use self::incidents::{Incident, IncidentTracker, Step};
+use self::rules::{Context, Rules, ending};
 use self::signal::Signal;
 use self::state::HostState;
 pub use self::wording::describe;

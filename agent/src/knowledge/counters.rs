@@ -1,8 +1,7 @@
 //! Kinds of counter, what a rise of each means, and the counters that every driver has.
 
 use self::CounterKind::*;
-use super::statuses;
-use crate::model::{Cause, Confidence, Hypothesis, WcStatus};
+use crate::model::{Cause, Hypothesis, WcStatus};
 
 /// What a counter counts. A driver's row gives each of its counters a kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -74,15 +73,6 @@ impl CounterKind {
     /// Whether it counts healthy traffic, and so is of interest only beside others.
     pub fn is_traffic(self) -> bool {
         matches!(self, Received | Sent | Completed)
-    }
-
-    /// The fault that a rise shows. `None` for the kinds that rise with healthy use.
-    pub(crate) fn meaning(self) -> Option<Hypothesis> {
-        let of_link = LINK_COUNTERS.iter().find(|(kind, _)| *kind == self);
-        of_link.map(|&(_, hypothesis)| hypothesis).or_else(|| {
-            let &(_, status) = STATUS_COUNTERS.iter().find(|(kind, _)| *kind == self)?;
-            Some(statuses::meaning(status, None, None)?.at_most(Confidence::Likely))
-        })
     }
 }
 

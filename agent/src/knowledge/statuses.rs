@@ -1,8 +1,9 @@
 //! What a completion's status means.
 
+use super::counters::{CounterKind, LINK_COUNTERS, STATUS_COUNTERS};
 use super::drivers::Driver;
 use crate::model::Cause::*;
-use crate::model::{Hypothesis, WcStatus};
+use crate::model::{Confidence, Hypothesis, WcStatus};
 
 /// Nothing comes back from the peer.
 pub const UNANSWERED: Hypothesis = Hypothesis::likely(PeerUnreachable, &[PathBlocked]);
@@ -41,4 +42,15 @@ pub fn meaning(
         WcStatus::WR_FLUSH_ERR => Hypothesis::likely(FlushOnly, &[LocalProtection, RemoteAccess]),
         _ => Hypothesis::possible(InvalidRequest, &[DeviceFatal]),
     })
+}
+
+impl CounterKind {
+    /// The fault that a rise shows. `None` for the kinds that rise with healthy use.
+    pub(crate) fn meaning(self) -> Option<Hypothesis> {
+        let of_link = LINK_COUNTERS.iter().find(|(kind, _)| *kind == self);
+        of_link.map(|&(_, hypothesis)| hypothesis).or_else(|| {
+            let &(_, status) = STATUS_COUNTERS.iter().find(|(kind, _)| *kind == self)?;
+            Some(meaning(status, None, None)?.at_most(Confidence::Likely))
+        })
+    }
 }

@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 
 use super::{heading, log, row, spread};
 
+const ONE_CORE: [&str; 3] = ["taskset", "-c", "0"];
+
 pub fn measure(rounds: usize) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let (file, report) = (scratch.path().join("input.jsonl"), scratch.path().join("time"));
@@ -24,20 +26,29 @@ pub fn measure(rounds: usize) -> Result<()> {
 
     let time = |command: &[&str]| time_on(command, &file);
     let replay = [&rdmatrace, "replay", "--json"];
+    let replay_on_one_core = [&ONE_CORE[..], &replay].concat();
     let rate = |events: u64, seconds: Vec<f64>| {
         spread(seconds.iter().map(|seconds| events as f64 / seconds / 1000.0).collect(), 0)
     };
 
-    heading(&["Generated recording", "Events", "`replay`, thousands a second", "Peak MiB", "`jq`"]);
+    heading(&[
+        "Generated recording",
+        "Events",
+        "`replay`, thousands a second",
+        "On one core",
+        "Peak MiB",
+        "`jq`",
+    ]);
     for (qps, hosts, fails) in [(10_000, 100, true), (100_000, 1000, true), (100_000, 1000, false)]
     {
         let events = storm(&file, qps, hosts, fails)?;
         let fate = if fails { "which all die" } else { "closed in good order" };
         let (own, peak) = time(&replay)?;
+        let (alone, _) = time(&replay_on_one_core)?;
         let (jq, _) = time(&["jq", "-c", "select(.severity == \"error\")"])?;
         row(
             &format!("{qps} QPs to {hosts} hosts, {fate}"),
-            [events.to_string(), rate(events, own), peak, rate(events, jq)],
+            [events.to_string(), rate(events, own), rate(events, alone), peak, rate(events, jq)],
         );
     }
     for hosts in [100, 1000] {
@@ -45,9 +56,10 @@ pub fn measure(rounds: usize) -> Result<()> {
         let record = |host| storm(&folder.path().join(format!("host{host}.jsonl")), 100, 1, true);
         let events = (0..hosts).map(record).sum::<Result<u64>>()?;
         let (own, peak) = time_on(&replay, folder.path())?;
+        let (alone, _) = time_on(&replay_on_one_core, folder.path())?;
         row(
             &format!("{hosts} hosts' recordings merged, 100 QPs each, whose one peer dies"),
-            [events.to_string(), rate(events, own), peak, String::new()],
+            [events.to_string(), rate(events, own), rate(events, alone), peak, String::new()],
         );
     }
 
@@ -58,20 +70,16 @@ pub fn measure(rounds: usize) -> Result<()> {
         ("`explain`", &[&rdmatrace, "explain", "--json"][..]),
         ("ripgrep, for eight of its keywords", &["rg", "-ic", "--no-mmap", words]),
     ] {
-        let (seconds, peak) = time(command)?;
+        let (seconds, peak) = time(&[&ONE_CORE[..], command].concat())?;
         row(name, [spread(seconds, 2), peak]);
     }
     Ok(())
 }
 
-/// Seconds on one core, and peak KiB.
+/// Seconds, and peak KiB.
 fn timed(command: &[&str], input: &Path, report: &Path) -> Result<(f64, f64)> {
     let mut time = Command::new("/usr/bin/time");
-    time.args(["-q", "-f", "%e %M", "-o"])
-        .arg(report)
-        .args(["taskset", "-c", "0"])
-        .args(command)
-        .arg(input);
+    time.args(["-q", "-f", "%e %M", "-o"]).arg(report).args(command).arg(input);
     let output = time.stdout(Stdio::null()).output()?;
     // `explain` exits with 2 for the fault that it finds.
     ensure!(matches!(output.status.code(), Some(0 | 2)), "{command:?}: {output:?}");

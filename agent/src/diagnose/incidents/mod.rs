@@ -1,6 +1,5 @@
 //! The open incidents. Each signal joins the one that explains it, so that there is one incident per cause.
 
-pub mod ending;
 mod fold;
 mod incident;
 mod restore;

@@ -5,6 +5,7 @@ mod completions;
 mod connections;
 mod counted_errors;
 mod counters;
+pub mod ending;
 mod kernel_lines;
 pub mod logged;
 mod loss;

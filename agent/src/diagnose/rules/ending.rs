@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::{EndReason, Ending, Incident, IncidentTracker, Progress};
-use crate::diagnose::rules::Rules;
+use super::Rules;
+use crate::diagnose::incidents::{EndReason, Ending, Incident, IncidentTracker, Progress};
 use crate::diagnose::signal::{Scope, Strength};
 use crate::diagnose::state::{HostState, PortId, QpId};
 use crate::model::Resolution::{Expired, Gone, Recovered};
