@@ -120,7 +120,7 @@ fn a_dead_server_a_missing_listener_and_a_blocked_path() {
     assert!(
         client.sh("tar -xzOf /tmp/ticket.tgz --wildcards '*/CONTENTS.txt'").contains("look.jsonl")
     );
-    assert!(client.sh("rdmatrace replay /tmp/ticket.tgz").contains("/mnt/data is hung"));
+    assert!(client.sh("rdmatrace replay /tmp/ticket.tgz").contains("/mnt/data, nvme0 are hung"));
 
     assert!(
         client

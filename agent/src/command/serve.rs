@@ -42,7 +42,7 @@ pub struct Args {
 }
 
 #[derive(Default, Serialize)]
-struct Tally {
+struct Totals {
     served: u64,
     refused: u64,
 }
@@ -52,11 +52,11 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
     let options = ServeOptions { bind, port, device, allowed: allow, clients: max_clients.into() };
     let span = (!forever).then_some(duration);
     let until = span.map_or("until stopped".into(), |span| format!("for {}", spoken(span)));
-    let (mut tally, mut second, mut lines) = (Tally::default(), Instant::now(), 0);
+    let (mut totals, mut second, mut lines) = (Totals::default(), Instant::now(), 0);
     probe::serve(&options, span, |progress| match progress {
         Progress::Listening(place) => tracing::info!("listening {until}: {}", plain(&place)),
         Progress::Visit(ClientConnection { peer, served, message }) => {
-            *(if served { &mut tally.served } else { &mut tally.refused }) += 1;
+            *(if served { &mut totals.served } else { &mut totals.refused }) += 1;
             if second.elapsed().as_secs() > 0 {
                 (second, lines) = (Instant::now(), 0);
             }
@@ -68,11 +68,11 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
         _ => {}
     })?;
     if json {
-        report::json(&[], tally)?;
+        report::json(&[], totals)?;
     } else {
         report::print(&format!(
             "Connections: {} served, {} refused.\n",
-            tally.served, tally.refused
+            totals.served, totals.refused
         ))?;
     }
     Ok(Exit::Healthy)

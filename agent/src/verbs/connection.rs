@@ -50,7 +50,7 @@ pub fn request(
     }
 }
 
-/// Trades offers with `serve`.
+/// Exchanges QP numbers and addresses with `serve`.
 pub fn handshake_with(
     stream: &TcpStream,
     ours: &Offer,

@@ -1,4 +1,4 @@
-//! One end of a connection: its QPs, its mailboxes and its scratch buffer.
+//! One end of a connection: its QPs, its message buffers and its scratch buffer.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ const SPIN: Duration = Duration::from_micros(100);
 pub struct Link {
     qps: Vec<Qp>,
     cq: Arc<Cq>,
-    /// The first box is for sending, and the others are posted.
+    /// The first buffer is for sending, and the others are posted as receives.
     mail: Region,
     pub scratch: Region,
     psn: u32,
@@ -68,7 +68,7 @@ impl Link {
         self.qps.iter().map(Qp::number).collect()
     }
 
-    /// This end's half of the handshake, lending nothing.
+    /// This end's half of the handshake, without access to its memory.
     pub fn offer(&self, local: &LocalPort) -> Offer {
         Offer { qps: self.qps(), psn: self.psn, ..local.description() }
     }
@@ -143,7 +143,7 @@ impl Link {
     fn complete(&self, deadline: Instant) -> Result<Completion, Failure> {
         let start = Instant::now();
         let tether = self.tether.as_ref().map(OwnedFd::as_fd);
-        // An error is only the aftermath if the other end has left.
+        // If the other end has left, the error is only a result of that.
         let blame =
             |failure| sys::wait(tether.as_slice(), start).map_or(failure, |_| Failure::Closed);
         let poll = || self.cq.poll().map_err(blame);
@@ -165,7 +165,7 @@ impl Link {
     }
 }
 
-/// A box is posted again only once its echo is acknowledged, so there are some to spare.
+/// A buffer is posted again only once its echo is acknowledged, so there are some to spare.
 fn inboxes(qps: usize) -> u32 {
     qps as u32 + 2
 }

@@ -71,7 +71,7 @@ impl PortChoice {
         Some(Self { device, source: Some(source), peer: Some(peer), pkey })
     }
 
-    /// The named device, which keeps what the route knows if it is the route's.
+    /// The named device, with the route's source address and P_Key if the route uses it.
     pub fn named(device: &Device, routed: Option<&Self>, peer: SocketAddr) -> Self {
         let is_same = |routed: &&Self| {
             routed.device.name == device.name
@@ -81,7 +81,7 @@ impl PortChoice {
         routed.filter(is_same).cloned().unwrap_or_else(other)
     }
 
-    /// InfiniBand needs no IP address: its raw verbs can shake hands over any network.
+    /// InfiniBand needs no IP address: the TCP handshake for raw verbs can use any network.
     pub fn by_lid() -> Option<Self> {
         let (context, port) =
             ports(None).find(|(_, port)| !port.is_ethernet && port.state == PortState::ACTIVE)?;
@@ -199,7 +199,7 @@ fn link_layer(port: Port) -> &'static str {
 }
 
 impl LocalPort {
-    /// An offer of no QP.
+    /// An offer that only describes this end.
     pub fn description(&self) -> Offer {
         Offer { end: self.end.clone(), qps: Vec::new(), psn: 0, window: None }
     }

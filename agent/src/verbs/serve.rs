@@ -43,14 +43,14 @@ pub fn run(options: ServeOptions) -> String {
         let _ = sys::wait(&Vec::from_iter(sources), Instant::now() + VISIT);
         // Both are tried each time, so that a flood on one does not starve the other.
         match listener.accept() {
-            Ok((stream, peer)) => admit(&options, canonical(peer), Caller::Tcp(stream)),
+            Ok((stream, peer)) => admit(&options, canonical(peer), Incoming::Tcp(stream)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(_) => thread::sleep(PAUSE),
         }
         match cm.as_ref().map(|id| id.next_event(Instant::now())) {
             Some(Ok(Event { request: Some(id), private, .. })) => {
                 if let Some(peer) = id.peer() {
-                    admit(&options, canonical(peer), Caller::Cm(id, private));
+                    admit(&options, canonical(peer), Incoming::Cm(id, private));
                 }
             }
             None | Some(Ok(_) | Err(Failure::Silence)) => {}
@@ -77,14 +77,14 @@ fn canonical(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-enum Caller {
+enum Incoming {
     Tcp(TcpStream),
     /// With the request's private data.
     Cm(Arc<Id>, Vec<u8>),
 }
 
 /// Each client's thread holds `options`, so its count of owners is the count of clients, plus one.
-fn admit(options: &Arc<ServeOptions>, peer: SocketAddr, caller: Caller) {
+fn admit(options: &Arc<ServeOptions>, peer: SocketAddr, caller: Incoming) {
     if !options.admits(peer.ip()) {
         return caller.refuse(peer, Refusal::NotAllowed.into());
     }
@@ -92,11 +92,11 @@ fn admit(options: &Arc<ServeOptions>, peer: SocketAddr, caller: Caller) {
         return caller.refuse(peer, Refusal::Busy.into());
     }
     let options = options.clone();
-    // Without a thread the caller is dropped, which closes its connection.
+    // Without a thread the request is dropped, which closes its connection.
     let _ = thread::Builder::new().spawn(move || {
         let served = match &caller {
-            Caller::Tcp(stream) => serve_tcp(&options, stream, peer),
-            Caller::Cm(id, private) => serve_cm(id, private),
+            Incoming::Tcp(stream) => serve_tcp(&options, stream, peer),
+            Incoming::Cm(id, private) => serve_cm(id, private),
         };
         match served {
             Ok(message) => send_progress(&Progress::Visit(ClientConnection {
@@ -109,7 +109,7 @@ fn admit(options: &Arc<ServeOptions>, peer: SocketAddr, caller: Caller) {
     });
 }
 
-impl Caller {
+impl Incoming {
     fn refuse(&self, peer: SocketAddr, failure: Failure) {
         let (refusal, why) = match &failure {
             Failure::Refused { refusal } => (*refusal, refusal.to_string()),

@@ -14,7 +14,7 @@ use crate::port::LocalPort;
 /// with zeros, which an NVMe target reads as a request for a queue of no size.
 const PRIVATE_DATA: &[u8] = b"rdmatrace probe";
 
-/// `path` is how the unused port fared: without an answer there, the service is left alone.
+/// `path` is the result for the unused port: without an answer there, the service is not tried.
 pub fn run(
     list: &mut Checklist,
     local: &LocalPort,
@@ -27,7 +27,7 @@ pub fn run(
     list.peer = Some(to.into());
     let mut link = list.stage(Step::Service, ANSWER, |_, deadline| {
         let (link, event) = request(local, to, PRIVATE_DATA, SMALL, deadline)?;
-        // NVMe-oF, iSER and others want private data of their own, and rightly refuse a stranger.
+        // NVMe-oF, iSER and others want private data of their own, and refuse any other client.
         let verb = if !is_nfs && event.notice.reject_reason == Some(RejectReason::CONSUMER_DEFINED)
         {
             "answered, and declined a client that does not speak its protocol"

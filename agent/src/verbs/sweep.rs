@@ -1,4 +1,4 @@
-//! Finds the size above which packets vanish.
+//! Finds the size above which packets are lost.
 //!
 //! A transfer that passes takes microseconds, while one that is lost takes seconds and its
 //! connection. So the sizes climb, coarsely and then finely, which costs two losses; halving would
@@ -34,7 +34,7 @@ pub fn run(
     let step = ((coarse.lost - coarse.passed) / 16).max(WORD);
     let mut sizes = (coarse.passed.max(WORD)..=coarse.lost).step_by(step as usize);
     match climb(&mut sizes)? {
-        // Size is to blame only if the smaller one passes yet again.
+        // The size is the cause only if the smaller one passes again.
         Some(Loss { passed: passed @ 1.., lost, inbound })
             if climb(&mut [passed].into_iter())?.is_none() =>
         {

@@ -92,7 +92,7 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
     })
 }
 
-/// The path as the mount table would spell it. Asking the file system would hang.
+/// The path in the form that the mount table uses. Asking the file system would hang.
 fn normalised(path: &Path) -> anyhow::Result<String> {
     let name = path.to_string_lossy();
     if name.strip_prefix("nvme").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))

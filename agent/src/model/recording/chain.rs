@@ -1,4 +1,4 @@
-//! A post-mortem's chain: each layer between a blocked task and the wire, and how it is.
+//! A post-mortem's chain: each layer between a blocked task and the port, and its state.
 
 use serde::Serialize;
 
@@ -19,7 +19,7 @@ pub struct Postmortem {
     pub is_unsure: bool,
 }
 
-/// Of the mounts that share a connection, an NVMe controller, or nfsd.
+/// The layers of the mounts that share a connection, an NVMe controller, or nfsd.
 #[derive(Clone, Debug, Serialize)]
 pub struct Chain {
     pub title: String,

@@ -1,4 +1,4 @@
-//! What a post-mortem finds on a host in the few seconds that it looks.
+//! The state of a host during the few seconds for which `postmortem` watches it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};

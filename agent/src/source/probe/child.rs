@@ -63,7 +63,7 @@ impl VerbsProcess {
         let said = warnings.trim();
         match status.code() {
             Some(0) => Ok(warnings),
-            // The dynamic loader's words, for a library that is absent or too old.
+            // The dynamic loader's message, for a library that is absent or too old.
             _ if said.contains("loading shared libraries") || said.contains("' not found") => {
                 Err(Error::NoLibrary(said.to_owned()))
             }

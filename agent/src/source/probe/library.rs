@@ -91,7 +91,7 @@ impl Library {
     }
 }
 
-/// The child succeeded without a word that this version understands.
+/// The child succeeded, and printed no line that this version understands.
 pub fn mute() -> Error {
     Error::Failed(format!("{PROCESS} said nothing: is it from another version of rdmatrace?"))
 }

@@ -16,11 +16,11 @@ extern "C" fn note_signal(_: libc::c_int) {
     INTERRUPTED.store(true, Ordering::Relaxed);
 }
 
-/// Serves for `span`, or without one until interrupted, and hands `tell` what happens.
+/// Serves for `span`, or without one until interrupted, and hands `report` what happens.
 pub fn serve(
     options: &ServeOptions,
     span: Option<Duration>,
-    mut tell: impl FnMut(Progress),
+    mut report: impl FnMut(Progress),
 ) -> Result<(), Error> {
     let library = Library::ask(STARTING)?;
     let named = options.device.as_ref();
@@ -40,7 +40,7 @@ pub fn serve(
     while !is_over() {
         match child.next(Deadline::after(Duration::from_millis(200))) {
             Output::Line(Progress::GaveUp(why)) => return Err(Error::Failed(why)),
-            Output::Line(progress) => tell(progress),
+            Output::Line(progress) => report(progress),
             Output::TimedOut => {}
             // A terminal's interrupt reaches the child too.
             Output::Closed => {
