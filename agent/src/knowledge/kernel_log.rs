@@ -94,6 +94,15 @@ pub fn meaning(line: &str) -> Option<LineMeaning> {
     known.or_else(|| lacks_symbol(line).then_some(WRONG_SYMBOLS))
 }
 
+/// What a report of that devlink health reporter shows. The others are about the network driver's queues.
+pub fn of_health_reporter(reporter: &str) -> Option<LineMeaning> {
+    match reporter {
+        "fw_fatal" => Some(FAILED),
+        "fw" => Some(FIRMWARE_ERROR),
+        _ => None,
+    }
+}
+
 /// Whether the parts of `phrase` come in `line` in their order.
 fn holds(line: &str, phrase: &str) -> bool {
     phrase.split('…').try_fold(line, |rest, part| Some(rest.split_once(part)?.1)).is_some()

@@ -114,6 +114,46 @@ codes! {
 }
 
 codes! {
+    /// The commands of mlx5's firmware that verbs calls use most.
+    FirmwareOpcode {
+        0x200 CREATE_MKEY "register memory",
+        0x400 CREATE_CQ "create a CQ",
+        0x500 CREATE_QP "create a QP",
+        0x501 DESTROY_QP "destroy a QP",
+        0x502 RST2INIT_QP "move a QP to INIT",
+        0x503 INIT2RTR_QP "move a QP to RTR",
+        0x504 RTR2RTS_QP "move a QP to RTS",
+        0x50b QUERY_QP "query a QP",
+        0x800 ALLOC_PD "allocate a protection domain",
+        0x802 ALLOC_UAR "allocate a doorbell page",
+        0x805 ACCESS_REG "access a register",
+        0x90c CREATE_RMP "create a shared receive queue",
+    }
+}
+
+codes! {
+    /// Why mlx5's firmware refused a command.
+    FirmwareStatus {
+        0x01 INT_ERR "it had an internal error",
+        0x02 BAD_OP_ERR "it does not support the command",
+        0x03 BAD_PARAM_ERR "a parameter is unsupported or out of range",
+        0x04 BAD_SYS_STATE_ERR "the adapter is in the wrong state",
+        0x05 BAD_RES_ERR "a resource that the command names is invalid",
+        0x06 RES_BUSY "a resource is busy",
+        0x07 NOT_READY "it is not ready",
+        0x08 LIM_ERR "one of the adapter's limits is reached",
+        0x09 BAD_RES_STATE_ERR "a resource is in the wrong state",
+        0x0a IX_ERR "an index is out of range",
+        0x0f NO_RES_ERR "it has no resources left",
+        0x10 BAD_QP_STATE_ERR "the QP is in the wrong state",
+        0x30 BAD_PKT_ERR "a management packet is invalid",
+        0x40 BAD_SIZE_OUTS_CQES_ERR "the CQ holds more completions than its new size",
+        0x50 BAD_INP_LEN_ERR "the command has the wrong length",
+        0x51 BAD_OUTP_LEN_ERR "the room for the answer has the wrong length",
+    }
+}
+
+codes! {
     /// `enum ib_qp_state`.
     QpState {
         0 RESET "new or reset",

@@ -97,6 +97,12 @@ events! {
     "completion.error" CompletionError(Completion),
     /// A verbs call failed.
     "verbs.failure" VerbsFailure(VerbsFailure),
+    /// A call failed more often than is listed, with the same owner and error.
+    "call.repeated" CallRepeated(Repeats),
+    /// An mlx5 adapter's firmware refused a command, or never answered. Healthy programs cause some.
+    "firmware.command" FirmwareCommand(FirmwareCommand),
+    /// An adapter's driver reported a problem through devlink.
+    "device.health" DeviceHealth(HealthReport),
     /// The connection manager told a consumer something.
     "cm.event" CmEvent(CmNotice),
     /// A consumer called the connection manager.
@@ -339,6 +345,17 @@ pub enum VerbsCall {
     /// Only where the transition cannot be read; otherwise `qp.state` has the error.
     ModifyQp,
     RegisterMemory,
+    /// Registering a dma-buf, which is usually a GPU's memory.
+    RegisterDmabuf,
+    /// Creating an address handle.
+    CreateAh,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Repeats {
+    pub errno: Errno,
+    /// How many failures had no line of their own, since the last such count.
+    pub count: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,6 +3,7 @@
 mod adapters;
 mod devices;
 mod history;
+mod hooks;
 mod host;
 mod hung;
 mod recordings;

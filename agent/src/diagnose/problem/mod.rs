@@ -40,6 +40,7 @@ pub enum Problem {
     QpNotCreated(Errno),
     /// The state is unknown where the transition could not be read.
     QpNotModified(Option<QpState>, Errno),
+    AhNotCreated(Errno),
     OverMemlock {
         bytes: u64,
         locked: u64,

@@ -1,6 +1,6 @@
 //! Verbs calls that the kernel refused, with the reason worked out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
@@ -18,6 +18,9 @@ const SECOND_TRY: Duration = Duration::from_secs(2);
 /// NCCL asks for RTR again when the peer's address did not resolve in time, and each try takes a second.
 const RETRIED_RTR: Duration = Duration::from_secs(5);
 const WAITING_LIMIT: usize = 4096;
+/// A refused firmware command explains a call of the same process that fails within this time.
+const SAME_CALL: Duration = Duration::from_secs(1);
+const COMMANDS_KEPT: usize = 64;
 
 /// Who may yet try again.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +33,8 @@ enum Caller {
 pub struct Calls {
     /// Refusals that count at that time, unless the caller succeeds first.
     waiting: BTreeMap<Caller, (Mono, Signal)>,
+    /// The latest firmware commands that failed, the newest first. Alone they are no fault.
+    commands: VecDeque<Entry>,
 }
 
 impl Calls {
@@ -38,14 +43,33 @@ impl Calls {
         let process = Caller::Process(entry.subject.pid().unwrap_or_default());
         let qp = || qp_of(&entry.subject).map(Caller::Qp);
         match &entry.event {
+            Event::FirmwareCommand(_) if entry.subject.pid().is_some() => {
+                self.commands.truncate(COMMANDS_KEPT - 1);
+                self.commands.push_front(entry.clone());
+            }
             Event::VerbsFailure(failure) => match (failure.call, failure.errno) {
                 // NCCL tests for dma-buf with a call that is meant to fail.
-                (VerbsCall::RegisterMemory, Errno::EBADF | Errno::EOPNOTSUPP) => {}
+                (
+                    VerbsCall::RegisterMemory | VerbsCall::RegisterDmabuf,
+                    Errno::EBADF | Errno::EOPNOTSUPP,
+                ) => {}
+                (VerbsCall::RegisterDmabuf, errno) => {
+                    // No memlock limit applies, and libraries go on to try another way.
+                    let hypothesis = Hypothesis::possible(GpuMemoryRegistration, &[InvalidRequest]);
+                    let problem =
+                        Problem::NotRegistered { bytes: failure.bytes.unwrap_or(0), errno };
+                    let signal = Signal::of(entry, hypothesis, Strength::Aftermath, problem);
+                    context.signals.push(signal.warning())
+                }
+                (VerbsCall::CreateAh, errno) => {
+                    context.signals.push(refused_ah(entry, errno, context.state))
+                }
                 (VerbsCall::RegisterMemory, _) => {
                     context.signals.extend(registration(entry, failure))
                 }
                 (VerbsCall::ModifyQp, errno) => {
-                    context.signals.push(unread_transition(entry, errno, context.state))
+                    let signal = unread_transition(entry, errno, context.state);
+                    context.signals.push(self.with_command(signal, entry))
                 }
                 (VerbsCall::CreateQp, errno) => {
                     // Where the memlock limit is the reason, a hook has said so already.
@@ -60,6 +84,7 @@ impl Calls {
                         Strength::Aftermath,
                         Problem::QpNotCreated(errno),
                     );
+                    let signal = self.with_command(signal, entry);
                     self.wait(process, SECOND_TRY, signal, context);
                 }
             },
@@ -72,6 +97,7 @@ impl Calls {
             }
             Event::QpState(transition @ QpTransition { errno: Some(errno), .. }) => {
                 let signal = refused_transition(entry, transition, *errno, context.state);
+                let signal = self.with_command(signal, entry);
                 match qp().filter(|_| signal.cause() == AddrUnresolved) {
                     Some(qp) => self.wait(qp, RETRIED_RTR, signal, context),
                     None => context.signals.push(signal),
@@ -87,6 +113,13 @@ impl Calls {
             }
             _ => {}
         }
+    }
+
+    /// Adds the firmware's reason to the signal of a failed call.
+    fn with_command(&self, signal: Signal, call: &Entry) -> Signal {
+        let command = self.commands.iter().find(|it| it.subject.pid() == call.subject.pid());
+        let command = command.filter(|it| call.at.mono.since(it.at.mono) <= SAME_CALL);
+        command.into_iter().fold(signal, Signal::citing)
     }
 
     fn wait(&mut self, caller: Caller, time: Duration, signal: Signal, context: &mut Context) {
@@ -157,6 +190,19 @@ fn refused_transition(
     // One job's mistake is one incident, however many peers it has.
     let scope = Scope::of(hypothesis.cause, &Subject { peer: None, ..subject.clone() });
     Signal { scope, ..Signal::of(entry, hypothesis, Strength::Error, problem) }
+}
+
+fn refused_ah(entry: &Entry, errno: Errno, state: &HostState) -> Signal {
+    let is_infiniband = state.port(&entry.subject).is_some_and(|port| !port.is_ethernet());
+    let call = match errno {
+        Errno::ENOMEM => Call::Other,
+        _ if is_infiniband => Call::Other,
+        _ => Call::SetPath,
+    };
+    let (_, hypothesis) = calls::meaning(call, Some(errno));
+    // One job's mistake is one incident, however many peers it has.
+    let scope = Scope::of(hypothesis.cause, &Subject { peer: None, ..entry.subject.clone() });
+    Signal { scope, ..Signal::of(entry, hypothesis, Strength::Error, Problem::AhNotCreated(errno)) }
 }
 
 /// A refused transition of which only the error is known.

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::counted_errors::{CountedError, CountedErrors, one_of};
+use super::printed_statuses::PrintedStatuses;
 use super::{Context, ports, routes};
 use crate::diagnose::problem::Problem;
 use crate::diagnose::signal::{Signal, Strength};
@@ -23,20 +24,24 @@ pub struct Completions {
     /// Flushes, QPs in ERR and events that may yet prove to be part of a teardown, oldest first.
     waiting: VecDeque<(Mono, Box<Entry>)>,
     counted: CountedErrors,
+    printed: PrintedStatuses,
 }
 
 impl Completions {
     pub fn apply(&mut self, context: &mut Context) {
+        if self.printed.hold(context) {
+            return;
+        }
         let (entry, now) = (context.entry, context.now);
         let qp = context.state.qp(&entry.subject);
         match &entry.event {
-            Event::CompletionError(completion) => self.completion(completion, qp, context),
+            Event::CompletionError(completion) => self.completion(entry, completion, qp, context),
             // At exit the kernel can destroy a program's memory regions before its QPs.
             Event::Async(Async { event: AsyncEvent::QP_ACCESS_ERR })
                 if entry.subject.pid().is_some() =>
             {
                 self.counted.note_named(&entry.subject, now);
-                self.wait(context);
+                self.wait(entry, context);
             }
             Event::Async(Async { event })
                 if entry.subject.owner.is_some()
@@ -52,7 +57,7 @@ impl Completions {
                     match self.counted.explaining(&entry.subject, qp) {
                         // The counter is already known, so there is nothing to wait for.
                         Some(_) => self.name(self.judge(entry.clone(), context.state), context),
-                        None => self.wait(context),
+                        None => self.wait(entry, context),
                     }
                 }
             }
@@ -74,20 +79,20 @@ impl Completions {
         context.signals.extend(signal);
     }
 
-    fn wait(&mut self, context: &mut Context) {
+    fn wait(&mut self, entry: &Entry, context: &mut Context) {
         match self.waiting.len() {
             QP_LIMIT.. => context.dropped += 1,
-            _ => self.waiting.push_back((context.now, Box::new(context.entry.clone()))),
+            _ => self.waiting.push_back((context.now, Box::new(entry.clone()))),
         }
     }
 
     fn completion(
         &mut self,
+        entry: &Entry,
         completion: &Completion,
         qp: Option<&QpRecord>,
         context: &mut Context,
     ) {
-        let entry = context.entry;
         // Drivers also pass other numbers to the function that names statuses.
         if entry.subject == Subject::default() {
             return;
@@ -101,7 +106,7 @@ impl Completions {
             FlushOnly if draining => {
                 context.signals.push(Signal { flushes: count, ..Signal::supporting(entry) })
             }
-            FlushOnly => self.wait(context),
+            FlushOnly => self.wait(entry, context),
             DeviceFatal => {
                 let signal = Signal { strength: Strength::Device, ..signal.citing(entry) };
                 context.signals.push(ports::with_users(signal, context));
@@ -121,6 +126,10 @@ impl Completions {
 
     fn tick(&mut self, context: &mut Context) {
         let (state, now) = (context.state, context.now);
+        for entry in &self.printed.take_failures(context) {
+            let Event::CompletionError(completion) = &entry.event else { continue };
+            self.completion(entry, completion, None, context);
+        }
         while let Some((_, entry)) =
             self.waiting.pop_front_if(|(since, _)| now.since(*since) >= GRACE)
         {

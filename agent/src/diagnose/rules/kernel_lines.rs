@@ -1,4 +1,4 @@
-//! Lines of the kernel's log: a few show a fault that no hook sees, and the others are evidence.
+//! Lines of the kernel's log and health reports: a few show a fault that no hook sees, and the others are evidence.
 
 use super::Context;
 use crate::diagnose::problem::Problem;
@@ -9,8 +9,12 @@ use crate::model::{Cause, Event};
 
 pub fn apply(context: &mut Context) {
     let entry = context.entry;
-    let Event::KernelLog(line) = &entry.event else { return };
-    let Some(meaning) = kernel_log::meaning(&line.text.to_ascii_lowercase()) else {
+    let meaning = match &entry.event {
+        Event::KernelLog(line) => kernel_log::meaning(&line.text.to_ascii_lowercase()),
+        Event::DeviceHealth(report) => kernel_log::of_health_reporter(&report.reporter),
+        _ => return,
+    };
+    let Some(meaning) = meaning else {
         return context.signals.push(Signal::supporting(entry));
     };
     let mut subject = entry.subject.clone();

@@ -11,6 +11,7 @@ pub mod logged;
 mod loss;
 pub mod mounts;
 mod ports;
+mod printed_statuses;
 pub mod probe_stages;
 pub mod probes;
 mod routes;
@@ -20,8 +21,8 @@ mod stalls;
 
 use super::incidents::IncidentTracker;
 use super::signal::Signal;
-use super::state::HostState;
-use crate::model::{CoverageReport, Entry, Event, Loss, Mono, Request};
+use super::state::{HostState, QP_HOOK};
+use crate::model::{Coverage, CoverageReport, Entry, Event, Loss, Mono, Request};
 
 /// What the rules get for one entry, and where they put their results.
 pub struct Context<'a> {
@@ -86,6 +87,17 @@ fn catch_up(context: &mut Context) {
         }
         Event::AgentCoverage(CoverageReport { gap_ms: Some(_), .. }) => {
             context.requests.extend([Request::Refresh, Request::Inventory])
+        }
+        // The hook on QPs works again. At the start, no device is known yet.
+        Event::AgentCoverage(report)
+            if !context.state.sees_qps
+                && !context.state.devices.is_empty()
+                && report
+                    .hooks
+                    .iter()
+                    .any(|it| it.name == QP_HOOK && it.coverage == Coverage::Attached) =>
+        {
+            context.requests.push(Request::Inventory)
         }
         _ => {}
     }

@@ -28,7 +28,7 @@ use crate::model::*;
 pub const QP_LIMIT: usize = 200_000;
 pub const CONNECTION_LIMIT: usize = 16_384;
 /// The hook that shows QPs' transitions.
-const QP_HOOK: &str = "_ib_modify_qp";
+pub const QP_HOOK: &str = "_ib_modify_qp";
 /// What the names of the hooks that show failures to pin memory have in common.
 const PIN_HOOKS: &str = "ib_umem_get";
 /// A program may fail and exit between two readings of the counters, so its QPs are kept a little longer.

@@ -96,10 +96,23 @@ pub fn describe(subject: &Subject, event: &Event) -> (Severity, String) {
             let what = match call {
                 VerbsCall::CreateQp => "create a QP".to_owned(),
                 VerbsCall::ModifyQp => "modify a QP".to_owned(),
+                VerbsCall::CreateAh => format!("create an address handle for {}", peer()),
+                VerbsCall::RegisterDmabuf => {
+                    format!("register a dma-buf of {}", size(bytes.unwrap_or(0)))
+                }
                 VerbsCall::RegisterMemory => format!("register {}", size(bytes.unwrap_or(0))),
             };
             (Warning, format!("{} could not {what}{}", actor(), failure(Some(*errno))))
         }
+        Event::CallRepeated(Repeats { errno, count }) => {
+            let calls = count_of(*count, "more failed call");
+            (Warning, format!("{} made {calls}{}", actor(), failure(Some(*errno))))
+        }
+        Event::FirmwareCommand(command) => firmware_command(command),
+        Event::DeviceHealth(HealthReport { reporter, text }) => (
+            Warning,
+            format!("{} reports a problem (devlink health, {reporter}): {text}", device()),
+        ),
         Event::CmEvent(notice) => {
             let detail = match notice.reject_reason {
                 Some(reason) => format!(", reason {}", reason.explained()),
@@ -286,6 +299,18 @@ fn waiting(server: Peer, queue: &NfsQueue) -> String {
             count_of(queue.waiting, "request"),
             spoken(Duration::from_millis(age))
         ),
+    }
+}
+
+fn firmware_command(command: &FirmwareCommand) -> (Severity, String) {
+    let opcode = command.opcode;
+    let name = format!("{} ({:#x})", opcode.name().unwrap_or("a command"), opcode.0);
+    match command.firmware_status.zip(command.syndrome) {
+        Some((status, syndrome)) => {
+            let why = status.explained();
+            (Info, format!("The firmware refused {name}: {why}; syndrome {syndrome:#x}"))
+        }
+        None => (Warning, format!("The firmware never answered {name}")),
     }
 }
 

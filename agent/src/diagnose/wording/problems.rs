@@ -83,7 +83,7 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
         }
 
         Problem::QpNotCreated(errno) => format!("it could not create a QP: {}", errno.meaning()),
-        Problem::QpNotModified(_, Errno::ETIMEDOUT) => {
+        Problem::QpNotModified(_, Errno::ETIMEDOUT) | Problem::AhNotCreated(Errno::ETIMEDOUT) => {
             format!("nobody answers for the address of {host}")
         }
         Problem::QpNotModified(_, Errno::ENETUNREACH) => {
@@ -94,6 +94,9 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
         }
         Problem::QpNotModified(None, errno) => {
             format!("it could not modify a QP: {}", errno.meaning())
+        }
+        Problem::AhNotCreated(errno) => {
+            format!("it could not create an address handle for {host}: {}", errno.meaning())
         }
         Problem::OverMemlock { bytes, locked, limit } => {
             let [bytes, locked, limit] = [*bytes, *locked, *limit].map(size);
