@@ -27,6 +27,8 @@ const IDLE_READ_EVERY: Duration = Duration::from_secs(30);
 pub struct Queues {
     /// Opened at the first RDMA mount, since sunrpc's files come with its module.
     reader: Option<Option<Reader>>,
+    /// The reader is opened again when this changes.
+    is_debugfs_mounted: bool,
     servers: HashMap<SocketAddr, History>,
     blocked: Option<(Mono, Vec<Owner>)>,
     skips_tasks: bool,
@@ -72,6 +74,10 @@ impl Queues {
         let mut observations = Vec::new();
         if by_server.is_empty() {
             return observations;
+        }
+        let is_mounted = Reader::is_debugfs_mounted();
+        if std::mem::replace(&mut self.is_debugfs_mounted, is_mounted) != is_mounted {
+            self.reader = None;
         }
         let reader = self.reader.get_or_insert_with(|| {
             let (reader, error) = Reader::open();

@@ -48,8 +48,12 @@ impl Reader {
         }
     }
 
+    pub fn is_debugfs_mounted() -> bool {
+        Path::new(DEBUGFS).exists()
+    }
+
     fn debugfs() -> io::Result<Self> {
-        let usual = PathBuf::from("/sys/kernel/debug/sunrpc");
+        let usual = PathBuf::from(DEBUGFS);
         let (sunrpc, private) = match fs::metadata(&usual) {
             Ok(_) => (usual, None),
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
@@ -83,6 +87,7 @@ impl Reader {
     }
 }
 
+const DEBUGFS: &str = "/sys/kernel/debug/sunrpc";
 const SWITCHES: &str = "/sys/kernel/sunrpc/xprt-switches";
 
 fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
