@@ -6,20 +6,27 @@ use bytemuck::Zeroable;
 use rdmatrace_records::Field::*;
 use rdmatrace_records::{Cm, Kind, Refusal, cm_call};
 
-use crate::kernel::{Address, Kernel, argument, copy, current_task};
-use crate::ring::{self, Call};
+use crate::calls::Call;
+use crate::kernel::{Address, Kernel, argument, copy};
+use crate::ring;
 
-/// Describes a `struct rdma_id_private`.
+/// Describes a `struct rdma_id_private`. Without rdma_cm's layout, only the calling process is known.
 #[inline(always)]
-fn describe(kernel: Kernel, id: Address, kind: Kind, value: i32, detail: i32) -> Cm {
-    let mut record = Cm { head: ring::head(kind, value), detail, ..Zeroable::zeroed() };
+fn describe(kernel: Kernel, id: Address, record: &mut Cm) {
     kernel.device(kernel.get(id, IdDevice), &mut record.qp);
     kernel.owner(kernel.at(id, IdResource), &mut record.qp.owner);
     record.qp.num = kernel.get(id, IdQpNum);
     record.qp.port = kernel.get::<u8>(id, IdPort).into();
     copy(kernel.at(id, IdLocal), &mut record.local);
     copy(kernel.at(id, IdRemote), &mut record.remote);
-    record
+    if !kernel.0.knows(IdPublic) {
+        kernel.calling_process(&mut record.qp.owner);
+    }
+}
+
+#[inline(always)]
+fn submit(record: &Cm) {
+    ring::submit(record, &record.head, &record.qp.owner);
 }
 
 /// `cm_event_handler(struct rdma_id_private *, struct rdma_cm_event *)`
@@ -27,35 +34,33 @@ fn describe(kernel: Kernel, id: Address, kind: Kind, value: i32, detail: i32) ->
 pub fn cm_event(tracepoint: RawTracePointContext) -> u32 {
     Kernel::with(|kernel| {
         let event = tracepoint.arg(1);
-        let (kind, status) = (kernel.get(event, CmEventKind), kernel.get(event, CmEventStatus));
-        ring::submit(&describe(kernel, tracepoint.arg(0), Kind::CM_EVENT, kind, status));
+        let mut record = Cm::zeroed();
+        record.head = ring::head(Kind::CM_EVENT, kernel.get(event, CmEventKind));
+        record.detail = kernel.get(event, CmEventStatus);
+        describe(kernel, tracepoint.arg(0), &mut record);
+        submit(&record);
     })
 }
 
-/// Tells of a call that failed, or that shows who asks for which peer or which QP serves it.
+/// Reports a call that failed, and those that tie a connection to its owner or its QP.
 #[inline(always)]
 fn returned(probe: &RetProbeContext, function: i32) -> u32 {
     Kernel::with(|kernel| {
-        let Some([id, address]) = Call::current(Kind::CM_CALL, function).leave() else { return };
+        let Some([id, address, _]) = Call::current(Kind::CM_CALL, function).leave() else { return };
         let result: i32 = probe.ret();
         if result == 0 && !matches!(function, cm_call::RESOLVE_ADDR | cm_call::CREATE_QP) {
             return;
         }
-        let mut record =
-            describe(kernel, kernel.holder(id, IdPublic), Kind::CM_CALL, result, function);
-        if !kernel.0.knows(IdPublic) {
-            // Without rdma_cm's layout there are still the arguments, and the caller if it is a program.
-            record = Cm { head: record.head, detail: function, ..Zeroable::zeroed() };
-            if kernel.get::<Address>(current_task(), TaskMemory) != 0 {
-                kernel.process(current_task(), &mut record.qp.owner);
-            }
-        }
+        let mut record = Cm::zeroed();
+        record.head = ring::head(Kind::CM_CALL, result);
+        record.detail = function;
+        describe(kernel, kernel.container(id, IdPublic), &mut record);
         match function {
             cm_call::BIND => copy(address, &mut record.local),
             cm_call::RESOLVE_ADDR => copy(address, &mut record.remote),
             _ => {}
         }
-        ring::submit(&record);
+        submit(&record);
     })
 }
 
@@ -64,8 +69,11 @@ macro_rules! watch_call {
     ($entry:ident, $exit:ident, $function:expr, $address:literal) => {
         #[kprobe]
         pub fn $entry(probe: ProbeContext) -> u32 {
-            Call::current(Kind::CM_CALL, $function)
-                .enter([argument(&probe, 0), argument(&probe, $address)]);
+            Call::current(Kind::CM_CALL, $function).enter([
+                argument(&probe, 0),
+                argument(&probe, $address),
+                0,
+            ]);
             0
         }
 
@@ -87,9 +95,10 @@ watch_call!(cm_accept, cm_accepted, cm_call::ACCEPT, 0);
 #[kprobe]
 pub fn cm_reject(probe: ProbeContext) -> u32 {
     Kernel::with(|kernel| {
-        let (id, reason) =
-            (kernel.holder(argument(&probe, 0), IdPublic), argument(&probe, 3) as u8);
-        ring::submit(&describe(kernel, id, Kind::CM_REJECT, reason.into(), 0));
+        let mut record = Cm::zeroed();
+        record.head = ring::head(Kind::CM_REJECT, (argument(&probe, 3) as u8).into());
+        describe(kernel, kernel.container(argument(&probe, 0), IdPublic), &mut record);
+        submit(&record);
     })
 }
 
@@ -109,7 +118,7 @@ pub fn cm_refuse(probe: ProbeContext) -> u32 {
             let request: Address = kernel.get(argument(&probe, 1), MadBuffer);
             copy(request.wrapping_add(SERVICE_ID), &mut record.service_id);
             copy(request.wrapping_add(PRIVATE_DATA), &mut record.private_data);
-            ring::submit(&record);
+            ring::submit_unowned(&record, &record.head);
         }
     })
 }

@@ -2,74 +2,73 @@
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{kprobe, kretprobe, map, raw_tracepoint, uprobe, uretprobe};
-use aya_ebpf::maps::LruHashMap;
+use aya_ebpf::maps::{HashMap, LruHashMap};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
 use bytemuck::Zeroable;
 use rdmatrace_records::Field::*;
 use rdmatrace_records::{Completion, Kind, POLL_LIMIT, TallyKey};
 
+use crate::calls::Call;
 use crate::kernel::{Address, Kernel, argument, current_task, read, read_user};
-use crate::ring::{self, Call};
+use crate::maps::{self, Counted};
+use crate::ring::{self, Limit};
 
 const FLUSH: u32 = 5;
+/// `IBV_WC_TM_RNDV_INCOMPLETE`
+const LAST_STATUS: u32 = 23;
 /// The length of the array into which `ib_alloc_cq`'s CQs are polled.
 const BATCH: u64 = 16;
 
-/// What has been told of each kernel QP, so that each thing is told once.
+/// Whether each kernel QP's first error and first flush have been reported.
 #[map]
-static TOLD: LruHashMap<Address, u32> = LruHashMap::with_max_entries(4096, 0);
-const TOLD_ERROR: u32 = 1;
-const TOLD_FLUSH: u32 = 2;
+static REPORTED: LruHashMap<Address, u32> = LruHashMap::with_max_entries(1, 0);
+const REPORTED_ERROR: u32 = 1;
+const REPORTED_FLUSH: u32 = 2;
 
 /// Counts under `--deep`. The agent reads and removes them, and sets the map's size.
 #[map]
-static TALLY: LruHashMap<TallyKey, u64> = LruHashMap::with_max_entries(1, 0);
+static TALLY: HashMap<TallyKey, u64> = HashMap::with_max_entries(1, 0);
 
 #[inline(always)]
 fn bit_of(status: u32) -> u32 {
-    if status == FLUSH { TOLD_FLUSH } else { TOLD_ERROR }
+    if status == FLUSH { REPORTED_FLUSH } else { REPORTED_ERROR }
 }
 
-/// Sets a bit of what has been told, and returns whether it was clear.
+/// Sets a bit in [`REPORTED`], and returns whether it was clear.
 #[inline(always)]
 fn mark(qp: Address, bit: u32) -> bool {
-    let told = ring::lookup(&TOLD, &qp).unwrap_or(0);
-    let is_new = told & bit == 0;
+    let reported = maps::lookup(&REPORTED, &qp).unwrap_or(0);
+    let is_new = reported & bit == 0;
     if is_new {
-        let _ = TOLD.insert(qp, told | bit, 0);
+        let _ = REPORTED.insert(qp, reported | bit, 0);
     }
     is_new
 }
 
-/// The QP starts a new life, or its address may be given to another.
+/// For a QP that is reset or destroyed.
 #[inline(always)]
 pub fn forget(qp: Address) {
-    let _ = TOLD.remove(qp);
+    let _ = REPORTED.remove(qp);
 }
 
-#[inline(always)]
-fn blank(status: u32) -> Completion {
-    Completion { head: ring::head(Kind::COMPLETION, status as i32), ..Zeroable::zeroed() }
-}
-
-#[inline(always)]
-fn tell(kernel: Kernel, wc: Address, status: u32, tally: TallyKey) -> bool {
-    let mut record = Completion {
-        tally,
-        vendor_err: kernel.get(wc, WcVendor),
-        has_vendor_err: 1,
-        ..blank(status)
-    };
+// Inlined into a loop, this takes most of the 512 bytes of stack.
+#[inline(never)]
+fn report(kernel: Kernel, wc: Address, status: u32, tally: &TallyKey) -> bool {
+    let mut record = Completion::zeroed();
+    record.head = ring::head(Kind::COMPLETION, status as i32);
+    record.tally = *tally;
+    record.vendor_err = kernel.get(wc, WcVendor);
+    record.has_vendor_err = 1;
     kernel.qp(kernel.get(wc, WcQp), &mut record.qp);
-    ring::submit(&record)
+    ring::submit(&record, &record.head, &record.qp.owner)
 }
 
-/// Tells of a failed `struct ib_wc`, unless its QP's first of that sort has been told.
+/// Reports a failed `struct ib_wc` if it is its QP's first error, or its first flush.
 #[inline(always)]
-fn tell_first(kernel: Kernel, wc: Address) {
+fn report_first(kernel: Kernel, wc: Address) {
     let status = kernel.get(wc, WcStatus);
     if status != 0 && mark(kernel.get(wc, WcQp), bit_of(status)) {
-        tell(kernel, wc, status, TallyKey::zeroed());
+        report(kernel, wc, status, &TallyKey::zeroed());
     }
 }
 
@@ -94,16 +93,16 @@ pub fn sample(kernel: Kernel, qp: Address) {
         }
     }
     if found != 0 {
-        tell_first(kernel, found);
+        report_first(kernel, found);
     }
 }
 
-/// The owner is about to move the QP to ERR: a flush seen now was not asked for, and later ones are.
+/// The owner is about to move the QP to ERR: a flush seen now is a fault, and later ones are expected.
 #[inline(always)]
 pub fn sample_before_drain(kernel: Kernel, qp: Address) {
     if kernel.get::<Address>(qp, QpUserObject) == 0 {
         sample(kernel, qp);
-        mark(qp, TOLD_FLUSH);
+        mark(qp, REPORTED_FLUSH);
     }
 }
 
@@ -116,20 +115,23 @@ pub fn completion_traced(tracepoint: RawTracePointContext) -> u32 {
         };
         let (first, second) = (tracepoint.arg(0), tracepoint.arg(1));
         if has_failed(first) {
-            tell_first(kernel, first);
+            report_first(kernel, first);
         } else if has_failed(second) {
-            tell_first(kernel, second);
+            report_first(kernel, second);
         }
     })
 }
 
-/// The words of `struct pt_regs` that a function preserves for its caller.
+/// The words of `struct pt_regs` that a function preserves for its caller: r15 to rbx, or x19 to x28.
 #[cfg(not(bpf_target_arch = "aarch64"))]
 const PRESERVED: core::ops::Range<u64> = 0..6;
 #[cfg(bpf_target_arch = "aarch64")]
 const PRESERVED: core::ops::Range<u64> = 19..29;
 
 /// `ib_wc_status_msg(enum ib_wc_status)`, which NVMe-oF, iSER, SRP and others call to log a failure.
+///
+/// The argument alone proves nothing: mlx5 also passes its firmware's syndromes. So it reports only a
+/// completion with that status and a real QP, which the caller usually holds in a preserved register.
 #[kprobe]
 pub fn status_named(probe: ProbeContext) -> u32 {
     Kernel::with(|kernel| {
@@ -137,14 +139,13 @@ pub fn status_named(probe: ProbeContext) -> u32 {
         if status == 0 || status == FLUSH {
             return;
         }
-        // The caller goes on to print from its completion, so that is still in a preserved register.
-        let holds_it = |&wc: &Address| {
+        let is_the_completion = |&wc: &Address| {
             kernel.get::<u32>(wc, WcStatus) == status && kernel.is_qp(kernel.get(wc, WcQp))
         };
         let registers = probe.as_ptr() as Address;
-        match PRESERVED.map(|word| read::<Address>(registers + 8 * word)).find(holds_it) {
-            Some(wc) => tell_first(kernel, wc),
-            None => _ = ring::submit(&blank(status)),
+        let mut preserved = PRESERVED.map(|word| read::<Address>(registers + 8 * word));
+        if let Some(wc) = preserved.find(is_the_completion) {
+            report_first(kernel, wc);
         }
     })
 }
@@ -152,45 +153,27 @@ pub fn status_named(probe: ProbeContext) -> u32 {
 /// libibverbs' `ibv_wc_status_str(enum ibv_wc_status)`, which programs call to print a failure.
 #[uprobe]
 pub fn user_status_named(probe: ProbeContext) -> u32 {
+    // A program may print every one of a million flushes.
+    const ONCE_A_SECOND: Limit = Limit { burst: 1, interval_ns: 1_000_000_000 };
     Kernel::with(|kernel| {
         let status = argument(&probe, 0) as u32;
-        // A program may print every one of a million flushes.
-        if status != 0 && mark_printed(status) {
-            let mut record = blank(status);
+        // Other numbers are no failures, and each would get a rate limit of its own.
+        if (1..=LAST_STATUS).contains(&status) {
+            let head = ring::head(Kind::STATUS_NAMED, status as i32);
+            let mut record = Completion { head, ..Zeroable::zeroed() };
             kernel.process(current_task(), &mut record.qp.owner);
-            ring::submit(&record);
+            ring::submit_within(ONCE_A_SECOND, &record, &head, &record.qp.owner);
         }
     })
 }
 
-/// When each process last had each status told.
-#[map]
-static PRINTED: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1024, 0);
-
-/// Returns whether this process's last such status was told over a second ago.
+/// Counts a completion, and reports the first under each key. If that is lost, it reports the next.
 #[inline(always)]
-fn mark_printed(status: u32) -> bool {
-    let key = aya_ebpf::helpers::bpf_get_current_pid_tgid() >> 32 << 32 | u64::from(status);
-    let now = ring::head(Kind::COMPLETION, 0).mono_ns;
-    let is_due =
-        ring::lookup(&PRINTED, &key).is_none_or(|last| now.wrapping_sub(last) > 1_000_000_000);
-    if is_due {
-        let _ = PRINTED.insert(key, now, 0);
-    }
-    is_due
-}
-
-/// Counts a completion. The first under each key is told by `tell`; if that is lost, the next one is.
-#[inline(always)]
-fn count(key: TallyKey, tell: impl FnOnce() -> bool) {
-    // SAFETY: the value lives while the program runs. One CQ is polled by one thread at a time.
-    match TALLY.get_ptr_mut(key).and_then(|count| unsafe { count.as_mut() }) {
-        Some(count) => *count += 1,
-        None => {
-            if TALLY.insert(key, 1, 0).is_ok() && !tell() {
-                let _ = TALLY.remove(key);
-            }
-        }
+fn count(key: TallyKey, report: impl FnOnce() -> bool) {
+    match maps::count(&TALLY, &key) {
+        Counted::First if !report() => _ = TALLY.remove(key),
+        Counted::First | Counted::Again => {}
+        Counted::MapFull => ring::count_as_lost(),
     }
 }
 
@@ -202,7 +185,7 @@ fn each_polled(
     each: impl Fn(Kernel, Address, Address, u64),
 ) -> u32 {
     Kernel::with(|kernel| {
-        if let Some([cq, array]) = call.leave() {
+        if let Some([cq, array, _]) = call.leave() {
             let filled = probe.ret::<i32>().max(0) as u64;
             for index in (0..POLL_LIMIT).take_while(|&index| index < filled) {
                 each(kernel, cq, array, index);
@@ -217,7 +200,11 @@ const USER_POLL: i32 = 1;
 /// A driver's `poll_cq(struct ib_cq *, int entries, struct ib_wc *)`
 #[kprobe]
 pub fn poll(probe: ProbeContext) -> u32 {
-    Call::current(Kind::COMPLETION, KERNEL_POLL).enter([argument(&probe, 0), argument(&probe, 2)]);
+    Call::current(Kind::COMPLETION, KERNEL_POLL).enter([
+        argument(&probe, 0),
+        argument(&probe, 2),
+        0,
+    ]);
     0
 }
 
@@ -231,7 +218,7 @@ pub fn polled(probe: RetProbeContext) -> u32 {
             let key = TallyKey { object: qp, qp_num: kernel.get(qp, QpNum), status };
             count(key, || {
                 mark(qp, bit_of(status));
-                tell(kernel, wc, status, key)
+                report(kernel, wc, status, &key)
             });
         }
     })
@@ -240,7 +227,7 @@ pub fn polled(probe: RetProbeContext) -> u32 {
 /// A provider's `poll_cq(struct ibv_cq *, int entries, struct ibv_wc *)`
 #[uprobe]
 pub fn user_poll(probe: ProbeContext) -> u32 {
-    Call::current(Kind::COMPLETION, USER_POLL).enter([argument(&probe, 0), argument(&probe, 2)]);
+    Call::current(Kind::COMPLETION, USER_POLL).enter([argument(&probe, 0), argument(&probe, 2), 0]);
     0
 }
 
@@ -254,11 +241,14 @@ pub fn user_polled(probe: RetProbeContext) -> u32 {
             // Two processes may have a CQ at the same address, but not one with the same QP number too.
             let key = TallyKey { object: cq, qp_num, status };
             count(key, || {
-                let mut record =
-                    Completion { tally: key, vendor_err, has_vendor_err: 1, ..blank(status) };
+                let mut record = Completion::zeroed();
+                record.head = ring::head(Kind::COMPLETION, status as i32);
+                record.tally = key;
+                record.vendor_err = vendor_err;
+                record.has_vendor_err = 1;
                 record.qp.num = qp_num;
                 kernel.process(current_task(), &mut record.qp.owner);
-                ring::submit(&record)
+                ring::submit(&record, &record.head, &record.qp.owner)
             });
         }
     })

@@ -4,14 +4,12 @@ use aya_ebpf::helpers::bpf_get_current_task;
 use aya_ebpf::helpers::generated::{
     bpf_probe_read_kernel, bpf_probe_read_kernel_str, bpf_probe_read_user,
 };
-use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
+use aya_ebpf::programs::ProbeContext;
 use bytemuck::Pod;
 use rdmatrace_records::Field::{self, *};
-use rdmatrace_records::{Kind, Layout, Qp, Who};
-
-use crate::ring;
+use rdmatrace_records::{Layout, Path, Qp, Who};
 
 #[map]
 static LAYOUT: Array<Layout> = Array::with_max_entries(1, 0);
@@ -77,13 +75,13 @@ impl Kernel {
 
     #[inline(always)]
     pub fn at(self, base: Address, field: Field) -> Address {
-        base.wrapping_add(self.0.get(field))
+        self.0.address(base, field)
     }
 
     /// The structure that holds `member` as its `field`.
     #[inline(always)]
-    pub fn holder(self, member: Address, field: Field) -> Address {
-        member.wrapping_sub(self.0.get(field))
+    pub fn container(self, member: Address, field: Field) -> Address {
+        self.0.container(member, field)
     }
 
     #[inline(always)]
@@ -95,6 +93,14 @@ impl Kernel {
     pub fn process(self, task: Address, into: &mut Who) {
         into.pid = self.get(task, TaskPid);
         copy_text(self.at(self.get(task, TaskLeader), TaskComm), &mut into.name);
+    }
+
+    /// The current process, unless a kernel thread is running.
+    #[inline(always)]
+    pub fn calling_process(self, into: &mut Who) {
+        if self.get::<Address>(current_task(), TaskMemory) != 0 {
+            self.process(current_task(), into);
+        }
     }
 
     /// The owner that the kernel's resource tracking holds. The current task is often only a worker.
@@ -122,16 +128,19 @@ impl Kernel {
         into.port = self.get::<u8>(qp, QpPort).into();
     }
 
-    /// Whether an address found by other means than a prototype really is a QP's.
+    /// Reads a `struct rdma_ah_attr`.
+    #[inline(always)]
+    pub fn path(self, path: Address, into: &mut Path) {
+        copy(self.at(path, PathRemoteGid), &mut into.remote_gid);
+        copy(self.at(path, PathRemoteLid), &mut into.remote_lid);
+        copy(self.at(path, PathKind), &mut into.kind);
+        copy(self.at(path, PathFlags), &mut into.flags);
+        copy(self.at(path, PathGidIndex), &mut into.gid_index);
+    }
+
+    /// Whether an address that no prototype vouches for really is a QP's.
     #[inline(always)]
     pub fn is_qp(self, qp: Address) -> bool {
         qp != 0 && self.get::<Address>(qp, QpSelf) == qp
     }
-}
-
-/// `module_load(struct module *)` and `module_free(struct module *)`
-#[raw_tracepoint]
-pub fn module_changed(_: RawTracePointContext) -> u32 {
-    ring::submit(&ring::head(Kind::MODULE, 0));
-    0
 }

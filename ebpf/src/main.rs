@@ -1,11 +1,21 @@
-//! rdmatrace's kernel programs, a file per subsystem. They copy facts into a ring and judge nothing.
+//! rdmatrace's kernel programs, a file per subsystem. They copy what they see into a ring; the agent interprets it.
 //!
 //! The comment above each program is the prototype that it relies on.
-#![cfg_attr(target_arch = "bpf", no_std, no_main)]
+#![cfg_attr(
+    target_arch = "bpf",
+    no_std,
+    no_main,
+    feature(core_intrinsics),
+    allow(internal_features)
+)]
 
+mod agent;
+mod calls;
 mod cm;
 mod completion;
 mod kernel;
+mod maps;
+mod mlx5;
 mod nfs;
 mod ring;
 mod traced;

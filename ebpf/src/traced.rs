@@ -1,4 +1,4 @@
-//! Tracepoints that describe themselves. Their records go out whole, and need no BTF.
+//! Tracepoints whose records are sent whole. The agent reads them by their `format` files, with no BTF.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::tracepoint;
@@ -17,7 +17,7 @@ macro_rules! slots {
             pub fn $program(tracepoint: TracePointContext) -> u32 {
                 let mut record = Traced { head: ring::head(Kind::TRACED, $slot), ..Zeroable::zeroed() };
                 copy(tracepoint.as_ptr() as Address, &mut record.bytes);
-                ring::submit(&record);
+                ring::submit_unowned(&record, &record.head);
                 // Anything but 1 would hide the event from `perf` too.
                 1
             }

@@ -7,9 +7,9 @@ use bytemuck::Zeroable;
 use rdmatrace_records::Field::*;
 use rdmatrace_records::{AboutQp, Failure, Kind, Modify, Qp, qp_mask};
 
-use crate::completion;
+use crate::calls::{Arguments, Call};
 use crate::kernel::{Address, Kernel, argument, copy, current_task, read};
-use crate::ring::{self, Call};
+use crate::{completion, maps, ring};
 
 const STATE_INIT: u32 = 1;
 const STATE_ERR: u32 = 6;
@@ -18,23 +18,30 @@ const RLIMIT_MEMLOCK: u64 = 8;
 
 /// Transitions under way. The attributes are copied at entry, since drivers may change them.
 #[map]
-static MODIFYING: LruHashMap<Call, Modify> = LruHashMap::with_max_entries(512, 0);
+static MODIFYING: LruHashMap<Call, Modify> = LruHashMap::with_max_entries(1, 0);
 
-/// The error that a pointer stands for.
+/// The error number in an `ERR_PTR`.
 #[inline(always)]
 fn error_of(pointer: Address) -> Option<i32> {
     (pointer as i64 >= -4095 && (pointer as i64) < 0).then_some(pointer as i32)
 }
 
+/// The error and the arguments of a returning function, if it gave an `ERR_PTR`.
 #[inline(always)]
-fn tell(kernel: Kernel, kind: Kind, qp: Address) {
-    let mut record = AboutQp { head: ring::head(kind, 0), ..Zeroable::zeroed() };
-    kernel.qp(qp, &mut record.qp);
-    ring::submit(&record);
+fn failed_call(probe: &RetProbeContext, kind: Kind) -> Option<(i32, Arguments)> {
+    let arguments = Call::current(kind, 0).leave()?;
+    Some((error_of(probe.ret())?, arguments))
 }
 
 #[inline(always)]
-fn fail(kernel: Kernel, kind: Kind, error: i32, [device, bytes]: ring::Arguments) {
+fn report_qp(kernel: Kernel, kind: Kind, qp: Address) {
+    let mut record = AboutQp { head: ring::head(kind, 0), ..Zeroable::zeroed() };
+    kernel.qp(qp, &mut record.qp);
+    ring::submit(&record, &record.head, &record.qp.owner);
+}
+
+#[inline(always)]
+fn report_failure(kernel: Kernel, kind: Kind, error: i32, device: Address, bytes: u64) {
     let mut record = Failure { head: ring::head(kind, error), bytes, ..Zeroable::zeroed() };
     let task = current_task();
     kernel.device(device, &mut record.qp);
@@ -44,13 +51,13 @@ fn fail(kernel: Kernel, kind: Kind, error: i32, [device, bytes]: ring::Arguments
     record.limit_bytes = read(
         kernel.at(kernel.get(task, TaskSignal), SignalLimits).wrapping_add(RLIMIT_MEMLOCK * 16),
     );
-    ring::submit(&record);
+    ring::submit(&record, &record.head, &record.qp.owner);
 }
 
 /// `ib_create_qp_user(struct ib_device *, ...)`
 #[kprobe]
 pub fn qp_create(probe: ProbeContext) -> u32 {
-    Call::current(Kind::QP_CREATED, 0).enter([argument(&probe, 0), 0]);
+    Call::current(Kind::QP_CREATED, 0).enter([argument(&probe, 0), 0, 0]);
     0
 }
 
@@ -59,20 +66,22 @@ pub fn qp_create(probe: ProbeContext) -> u32 {
 pub fn qp_created(probe: RetProbeContext) -> u32 {
     Kernel::with(|kernel| {
         match (error_of(probe.ret()), Call::current(Kind::QP_CREATED, 0).leave()) {
-            (None, _) => tell(kernel, Kind::QP_CREATED, probe.ret()),
-            (Some(error), Some(arguments)) => fail(kernel, Kind::CREATE_FAILED, error, arguments),
-            // A kernel consumer's failure is told by `rdma_create_qp`, which knows whose it is.
+            (None, _) => report_qp(kernel, Kind::QP_CREATED, probe.ret()),
+            (Some(error), Some([device, ..])) => {
+                report_failure(kernel, Kind::CREATE_FAILED, error, device, 0)
+            }
+            // A kernel consumer's failure is reported by `rdma_create_qp`, which knows whose it is.
             (Some(_), None) => {}
         }
     })
 }
 
-/// A program's call whose result is all that can be read.
+/// Reports the failure of a program's call whose arguments cannot be read.
 #[inline(always)]
 fn refused(probe: &RetProbeContext, kind: Kind) -> u32 {
     Kernel::with(|kernel| {
         if let error @ ..0 = probe.ret::<i32>() {
-            fail(kernel, kind, error, [0, 0]);
+            report_failure(kernel, kind, error, 0, 0);
         }
     })
 }
@@ -93,15 +102,15 @@ pub fn modify_refused(probe: RetProbeContext) -> u32 {
 #[kprobe]
 pub fn qp_destroy(probe: ProbeContext) -> u32 {
     Kernel::with(|kernel| {
-        tell(kernel, Kind::QP_DESTROYED, argument(&probe, 0));
+        report_qp(kernel, Kind::QP_DESTROYED, argument(&probe, 0));
         completion::forget(argument(&probe, 0));
     })
 }
 
-/// `ib_query_qp(struct ib_qp *, ...)`: the agent's own inventory shows it the QPs of running programs.
+/// `ib_query_qp(struct ib_qp *, ...)`: the agent's listing of QPs calls it, which shows `--deep` those that already exist.
 #[kprobe]
 pub fn qp_query(probe: ProbeContext) -> u32 {
-    Kernel::with(|kernel| tell(kernel, Kind::QP_QUERIED, argument(&probe, 0)))
+    Kernel::with(|kernel| report_qp(kernel, Kind::QP_QUERIED, argument(&probe, 0)))
 }
 
 /// `_ib_modify_qp(struct ib_qp *, struct ib_qp_attr *, int mask, struct ib_udata *)`
@@ -110,7 +119,8 @@ pub fn qp_modify(probe: ProbeContext) -> u32 {
     Kernel::with(|kernel| {
         let (qp, attr, mask) =
             (argument(&probe, 0), argument(&probe, 1), argument(&probe, 2) as u32);
-        if mask & qp_mask::STATE == 0 {
+        // The compiler may clone this static function with other arguments, so the QP is checked.
+        if mask & qp_mask::STATE == 0 || !kernel.is_qp(qp) {
             return;
         }
         let state = kernel.get(attr, AttrState);
@@ -119,42 +129,45 @@ pub fn qp_modify(probe: ProbeContext) -> u32 {
             ..=STATE_INIT => completion::forget(qp),
             _ => {}
         }
-        let mut record =
-            Modify { head: ring::head(Kind::MODIFY, 0), mask, state, ..Zeroable::zeroed() };
-        kernel.qp(qp, &mut record.qp);
-        kernel.process(current_task(), &mut record.caller);
-        if mask & qp_mask::PORT != 0 {
-            record.qp.port = kernel.get::<u8>(attr, AttrPort).into();
-        }
-        record.from_user = (argument(&probe, 3) != 0).into();
-        copy(kernel.at(attr, AttrMtu), &mut record.mtu);
-        copy(kernel.at(attr, AttrRemoteNum), &mut record.remote_num);
-        copy(kernel.at(attr, AttrRemoteGid), &mut record.remote_gid);
-        copy(kernel.at(attr, AttrRemoteLid), &mut record.remote_lid);
-        copy(kernel.at(attr, AttrPathKind), &mut record.path_kind);
-        copy(kernel.at(attr, AttrPathFlags), &mut record.path_flags);
-        copy(kernel.at(attr, AttrGidIndex), &mut record.gid_index);
-        copy(kernel.at(attr, AttrTimeout), &mut record.timeout);
-        copy(kernel.at(attr, AttrRetryCount), &mut record.retry_count);
-        copy(kernel.at(attr, AttrRnrRetry), &mut record.rnr_retry);
-        let _ = MODIFYING.insert(Call::current(Kind::MODIFY, 0), &record, 0);
+        save_transition(kernel, &probe, state);
     })
+}
+
+// A function of its own, so that its record and a sampled completion's are not on the stack together.
+#[inline(never)]
+fn save_transition(kernel: Kernel, probe: &ProbeContext, state: u32) {
+    let (qp, attr, mask) = (argument(probe, 0), argument(probe, 1), argument(probe, 2) as u32);
+    let mut record =
+        Modify { head: ring::head(Kind::MODIFY, 0), mask, state, ..Zeroable::zeroed() };
+    kernel.qp(qp, &mut record.qp);
+    kernel.process(current_task(), &mut record.caller);
+    if mask & qp_mask::PORT != 0 {
+        record.qp.port = kernel.get::<u8>(attr, AttrPort).into();
+    }
+    record.from_user = (argument(probe, 3) != 0).into();
+    copy(kernel.at(attr, AttrMtu), &mut record.mtu);
+    copy(kernel.at(attr, AttrRemoteNum), &mut record.remote_num);
+    kernel.path(kernel.at(attr, AttrPath), &mut record.path);
+    copy(kernel.at(attr, AttrTimeout), &mut record.timeout);
+    copy(kernel.at(attr, AttrRetryCount), &mut record.retry_count);
+    copy(kernel.at(attr, AttrRnrRetry), &mut record.rnr_retry);
+    let _ = MODIFYING.insert(Call::current(Kind::MODIFY, 0), &record, 0);
 }
 
 /// `int _ib_modify_qp(...)`
 #[kretprobe]
 pub fn qp_modified(probe: RetProbeContext) -> u32 {
-    if let Some(mut record) = ring::take(&MODIFYING, &Call::current(Kind::MODIFY, 0)) {
+    if let Some(mut record) = maps::take(&MODIFYING, &Call::current(Kind::MODIFY, 0)) {
         record.head.value = probe.ret();
-        ring::submit(&record);
+        ring::submit(&record, &record.head, &record.qp.owner);
     }
     0
 }
 
-/// `ib_umem_get(struct ib_device *, unsigned long address, size_t, int access)`
+/// `ib_umem_get(struct ib_device *, unsigned long address, size_t, ...)` and `ib_umem_get_peer`
 #[kprobe]
 pub fn memory_pin(probe: ProbeContext) -> u32 {
-    Call::current(Kind::PIN_FAILED, 0).enter([argument(&probe, 0), argument(&probe, 2)]);
+    Call::current(Kind::PIN_FAILED, 0).enter([argument(&probe, 0), argument(&probe, 2), 0]);
     0
 }
 
@@ -162,11 +175,53 @@ pub fn memory_pin(probe: ProbeContext) -> u32 {
 #[kretprobe]
 pub fn memory_pinned(probe: RetProbeContext) -> u32 {
     Kernel::with(|kernel| {
-        if let (Some(arguments), Some(error)) =
-            (Call::current(Kind::PIN_FAILED, 0).leave(), error_of(probe.ret()))
-        {
-            fail(kernel, Kind::PIN_FAILED, error, arguments);
+        if let Some((error, [device, bytes, _])) = failed_call(&probe, Kind::PIN_FAILED) {
+            report_failure(kernel, Kind::PIN_FAILED, error, device, bytes);
         }
+    })
+}
+
+/// `ib_umem_dmabuf_get(struct ib_device *, unsigned long offset, size_t, int fd, ...)` and its pinning variant
+#[kprobe]
+pub fn dmabuf_attach(probe: ProbeContext) -> u32 {
+    let arguments = [argument(&probe, 0), argument(&probe, 2), argument(&probe, 3)];
+    Call::current(Kind::DMABUF_FAILED, 0).enter(arguments);
+    0
+}
+
+/// `struct ib_umem_dmabuf *ib_umem_dmabuf_get(...)`
+#[kretprobe]
+pub fn dmabuf_attached(probe: RetProbeContext) -> u32 {
+    Kernel::with(|kernel| {
+        // After a success the arguments stay, for the pinning variant, which may be the caller.
+        if error_of(probe.ret()).is_some()
+            && let Some((error, [device, bytes, fd])) = failed_call(&probe, Kind::DMABUF_FAILED)
+            // NCCL and UCX pass -1 to learn from the error whether dma-buf is supported.
+            && fd as i32 >= 0
+        {
+            report_failure(kernel, Kind::DMABUF_FAILED, error, device, bytes);
+        }
+    })
+}
+
+/// `rdma_create_user_ah(struct ib_pd *, struct rdma_ah_attr *, struct ib_udata *)`
+#[kprobe]
+pub fn ah_create(probe: ProbeContext) -> u32 {
+    Call::current(Kind::AH_FAILED, 0).enter([argument(&probe, 0), argument(&probe, 1), 0]);
+    0
+}
+
+/// `struct ib_ah *rdma_create_user_ah(...)`
+#[kretprobe]
+pub fn ah_created(probe: RetProbeContext) -> u32 {
+    Kernel::with(|kernel| {
+        let Some((error, [pd, path, _])) = failed_call(&probe, Kind::AH_FAILED) else { return };
+        let mut record = Failure { head: ring::head(Kind::AH_FAILED, error), ..Zeroable::zeroed() };
+        kernel.device(kernel.get(pd, PdDevice), &mut record.qp);
+        kernel.process(current_task(), &mut record.qp.owner);
+        record.qp.port = kernel.get::<u8>(path, PathPort).into();
+        kernel.path(path, &mut record.path);
+        ring::submit(&record, &record.head, &record.qp.owner);
     })
 }
 
@@ -177,11 +232,11 @@ pub fn device_leaves(probe: ProbeContext) -> u32 {
         let mut record =
             AboutQp { head: ring::head(Kind::DEVICE_LEAVING, 0), ..Zeroable::zeroed() };
         kernel.device(argument(&probe, 0), &mut record.qp);
-        ring::submit(&record);
+        ring::submit(&record, &record.head, &record.qp.owner);
     })
 }
 
-/// Tells of a `struct ib_event`, if `describe` wants to, given the object that it is about.
+/// Reports a `struct ib_event`. `describe` gets the object that it is about, and returns whether to report it.
 #[inline(always)]
 fn event(probe: &ProbeContext, describe: impl FnOnce(Kernel, Address, &mut Qp) -> bool) -> u32 {
     Kernel::with(|kernel| {
@@ -192,7 +247,7 @@ fn event(probe: &ProbeContext, describe: impl FnOnce(Kernel, Address, &mut Qp) -
         };
         kernel.device(kernel.get(event, EventDevice), &mut record.qp);
         if describe(kernel, kernel.get(event, EventElement), &mut record.qp) {
-            ring::submit(&record);
+            ring::submit(&record, &record.head, &record.qp.owner);
         }
     })
 }
@@ -233,10 +288,11 @@ pub fn cq_event(probe: ProbeContext) -> u32 {
     })
 }
 
-/// The same where the event cannot be read. A CQ has only one.
+/// The same function, where ib_core's layout is unknown. A CQ has only one kind of event.
 #[kprobe]
 pub fn cq_failed(_: ProbeContext) -> u32 {
-    ring::submit(&AboutQp { head: ring::head(Kind::ASYNC, EVENT_CQ_ERR), ..Zeroable::zeroed() });
+    let record = AboutQp { head: ring::head(Kind::ASYNC, EVENT_CQ_ERR), ..Zeroable::zeroed() };
+    ring::submit_unowned(&record, &record.head);
     0
 }
 

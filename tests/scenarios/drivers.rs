@@ -1,9 +1,10 @@
 //! Hardware drivers with no card, vendor-built modules, and reloading the whole stack.
 
-use lab::{Guest, Kernel, Lab, Role, SERVER};
+use lab::model::{HealthSyndrome, Opcode, Refusal};
+use lab::{Guest, Kernel, Lab, Machine, Role, SERVER, Watch};
 use serde_json::json;
 
-use super::programs::{connect, incident_of};
+use super::programs::{LIMITED_USER, connect, incident_of};
 
 #[test]
 fn hooks_attach_to_hardware_drivers() {
@@ -32,8 +33,50 @@ fn hooks_attach_to_hardware_drivers() {
             hook["reason"].as_str().is_some_and(|reason| reason.contains(" has no "));
         assert!(hook["coverage"] != "failed" && !lacks_a_field, "{hook}");
     }
-    client.sh("rmmod mlx5_ib mlx4_ib");
+    watch.wait_for_hook("mlx5_cmd_exec", "attached");
+    watch.wait_for_hook("devlink_health_report", "attached");
+    client.sh("rmmod mlx5_ib mlx4_ib mlx5_core");
+    watch.wait_for_hook("mlx5_cmd_exec", "waiting");
     watch.stop_silent();
+}
+
+#[test]
+fn mlx5_says_why_its_firmware_refused() {
+    let client = Lab::of(Machine::MLX5_ROCE).client();
+    let watch = client.watch("--all");
+    // NCCL's test for dma-buf is meant to fail, and standard input is no dma-buf.
+    let nccl_test = client.run("verbs-call dmabuf -1");
+    let has_dmabuf = nccl_test.stderr.contains("Bad file descriptor");
+    assert_eq!(has_dmabuf, client.lab.kernel != Kernel::V5_10, "{nccl_test:?}");
+    let no_dmabuf = client.spawn("verbs-call dmabuf 0");
+    no_dmabuf.wait();
+    incident_of(
+        &watch,
+        &client.spawn(&format!("{LIMITED_USER} verbs-call register 1")),
+        "memlock-limit",
+    );
+    let owners = watch
+        .matching(json!({"call": "register_dmabuf"}))
+        .into_iter()
+        .map(|line| line["owner"]["pid"].clone());
+    assert_eq!(Vec::from_iter(owners), Vec::from_iter(has_dmabuf.then(|| json!(no_dmabuf.pid))));
+
+    let refusal = Refusal { status: Refusal::BAD_PARAMETER, syndrome: 0x12_3456 };
+    client.adapter(0).refuse_next(Opcode::CREATE_QP, refusal);
+    let refused = client.spawn("qp-churn 1");
+    let incident = incident_of(&watch, &refused, "invalid-request");
+    assert!(incident["evidence"].to_string().contains("syndrome 0x123456"), "{incident:#}");
+    // On 5.10 no BTF says which adapter a command is for.
+    let device = (client.lab.kernel != Kernel::V5_10).then(|| json!({"name": "mlx5_0"}));
+    watch.wait_for(
+        json!({"opcode": {"name": "CREATE_QP"}, "firmware_status": {"code": 3}, "device": device}),
+    );
+
+    client.adapter(0).set_health(Some(HealthSyndrome::FirmwareInternalError));
+    watch
+        .wait_for(json!({"type": "device.health", "reporter": "fw", "device": {"name": "mlx5_0"}}));
+    watch.wait_for(json!({"cause": "device-warning"}));
+    assert_eq!(watch.stop().len(), 3 + usize::from(has_dmabuf));
 }
 
 #[test]
@@ -59,9 +102,30 @@ fn the_stack_is_reloaded_under_a_running_agent() {
     watch.wait_for(
         json!({"type": "incident.resolved", "cause": "device-removed", "resolution": "recovered"}),
     );
+    hooks_report_their_loss_and_recover(&client, &watch);
     let rping = client.spawn(&format!("rping -c -a {SERVER} -p 7000 -C 1"));
     watch.wait_for(json!({"cause": "no-listener", "owner": {"pid": rping.pid}}));
     assert_eq!(watch.stop().len(), 2);
+}
+
+/// Switches kprobes off, unmounts tracefs and replaces libibverbs, all at once.
+fn hooks_report_their_loss_and_recover(guest: &Guest, watch: &Watch) {
+    guest.sh("echo 0 >/sys/kernel/debug/kprobes/enabled
+        umount /sys/kernel/tracing; mount -t tmpfs none /sys/kernel/debug; modprobe rpcrdma
+        library=$(realpath /usr/lib/x86_64-linux-gnu/libibverbs.so.1)
+        cp $library $library.new; mv $library.new $library");
+    watch.wait_for_hook("_ib_modify_qp", "failed");
+    watch.wait_for_hook("xprtrdma_connect", "failed");
+    let replaced =
+        json!({"coverage": "attached", "reason": "libibverbs was installed or replaced"});
+    watch.wait_for(json!({"hooks": [replaced]}));
+    let program = guest.spawn("verbs-call statuses");
+    watch.wait_for(json!({"type": "completion.error", "owner": {"pid": program.pid}}));
+
+    guest.sh("umount /sys/kernel/debug; mount -t tracefs trace /sys/kernel/tracing
+        echo 1 >/sys/kernel/debug/kprobes/enabled");
+    watch.wait_for_hook("_ib_modify_qp", "attached");
+    watch.wait_for_hook("xprtrdma_connect", "attached");
 }
 
 /// As under MLNX_OFED: the modules have no BTF, and the kernel's own types do not describe them.
@@ -107,6 +171,12 @@ fn vendor_built_modules_are_never_guessed_at() {
     watch.wait_for_hook("_ib_modify_qp", "absent");
     let (near, _far) = connect(&client, &server, 18000, "no-receive");
     watch.wait_for(json!({"cause": "receiver-not-ready", "owner": {"pid": near.pid}}));
+    // The agent goes on with a mount of its own.
+    let nfs_reports = || watch.matching(json!({"hooks": [{"name": "nfs_requests"}]})).len();
+    watch.wait_for_hook("nfs_requests", "attached");
+    client.until("umount -R /sys/kernel/debug");
+    lab::wait_until("a report on debugfs", || (nfs_reports() > 1).then_some(()));
+    watch.wait_for_hook("nfs_requests", "attached");
     watch.expect("NFS server killed, vendor-built modules", "peer-unreachable");
     server.kill();
     client.spawn("stat -f /mnt/data");
@@ -118,7 +188,7 @@ fn vendor_built_modules_are_never_guessed_at() {
 fn vendor_built_modules_show_refused_transitions_and_overruns() {
     let (client, server) = Lab::pair();
     mark_as_vendor_built(&server);
-    let watch = server.watch("");
+    let watch = server.watch("--all");
     watch.wait_for_hook("_ib_modify_qp", "absent");
     client.run_pair(&server, "ibv_rc_pingpong -e -g 1 -n 50", false);
 
@@ -130,5 +200,12 @@ fn vendor_built_modules_show_refused_transitions_and_overruns() {
     watch.expect("Program: small-cq, vendor-built modules", "cq-overrun");
     let _ends = connect(&client, &server, 18000, "small-cq");
     watch.wait_for(json!({"cause": "cq-overrun"}));
+
+    // With the id's layout unknown, nothing may be read from it.
+    let rejecting = server.listen_rdma("verbs-call reject 7000", 7000);
+    client.run(&format!("rping -c -a {SERVER} -p 7000 -C 1"));
+    let refusal = watch.wait_for(json!({"type": "cm.refused"}));
+    let expected = json!({"reject_reason": {"code": 28}, "owner": {"pid": rejecting.pid}, "qp": null, "device": null, "peer": null});
+    assert!(lab::has(&refusal, &expected), "{refusal:#}");
     assert_eq!(watch.stop().len(), 2);
 }

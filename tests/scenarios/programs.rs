@@ -1,7 +1,11 @@
 //! Faults of programs that use verbs. The agent sees no more of them than it would on a real adapter.
 
-use lab::{Guest, Job, Kernel, Lab, SERVER, Watch, has};
+use lab::{CLIENT, Guest, Job, Kernel, Lab, SERVER, Watch, has};
 use serde_json::{Value, json};
+
+/// Runs the command that follows as a user who may lock 64 KiB.
+pub const LIMITED_USER: &str =
+    "ulimit -l 64; exec setpriv --reuid 65534 --regid 65534 --clear-groups";
 
 /// Starts both ends of `faulty`, and returns the client's and the server's.
 pub fn connect<'a>(
@@ -53,8 +57,11 @@ fn deep_gives_the_first_error_and_one_count_of_flushes() {
     // A stripped copy of the provider in a mount namespace of its own, as a container has.
     let provider = "/usr/lib/x86_64-linux-gnu/libibverbs/librxe-rdmav34.so";
     let _far = server.listen("faulty none", 18000);
+    // And a seccomp filter that kills the process at the `uretprobe` system call (335).
+    client.sh(r"printf '\x20\0\0\0\0\0\0\0\x15\0\0\x01\x4f\x01\0\0' >/tmp/filter
+        printf '\x06\0\0\0\0\0\0\x80\x06\0\0\0\0\0\xff\x7f' >>/tmp/filter");
     let near = client.spawn(&format!(
-        "cp -L {provider} /tmp/own.so; exec unshare -m sh -c 'mount --bind /tmp/own.so {provider}; exec faulty none {SERVER}'"
+        "cp -L {provider} /tmp/own.so; exec unshare -m sh -c 'mount --bind /tmp/own.so {provider}; exec setpriv --seccomp-filter /tmp/filter faulty none {SERVER}'"
     ));
     near.wait_for_text("sending");
     let watch = client.watch(&format!("--deep pid:{} --deep-for 20s", near.pid));
@@ -158,7 +165,7 @@ fn refused_calls_get_their_reason() {
     let (client, server) = Lab::pair();
     let watch = server.watch("");
     watch.expect("Program: memlock limit", "memlock-limit");
-    let limited = server.spawn("ulimit -l 64; exec setpriv --reuid 65534 --regid 65534 --clear-groups ibv_rc_pingpong -g 1 -s 1048576");
+    let limited = server.spawn(&format!("{LIMITED_USER} ibv_rc_pingpong -g 1 -s 1048576"));
     let message = incident_of(&watch, &limited, "memlock-limit")["message"].to_string();
     assert!(message.contains("1024 KiB") && message.contains("limit of 64 KiB"), "{message}");
 
@@ -174,7 +181,14 @@ fn refused_calls_get_their_reason() {
     // More scatter entries than the device allows.
     watch.expect("Program: huge-qp", "invalid-request");
     incident_of(&watch, &server.spawn("faulty huge-qp"), "invalid-request");
-    assert_eq!(watch.stop().len(), 3);
+
+    // As UCX does for each peer.
+    server.sh(&format!("verbs-call ah {CLIENT}"));
+    watch.expect("Program: address handle for a host that is off", "addr-unresolved");
+    let incident =
+        incident_of(&watch, &server.spawn("verbs-call ah 192.0.2.77"), "addr-unresolved");
+    assert_eq!(incident["peer"]["addr"], "192.0.2.77");
+    assert_eq!(watch.stop().len(), 4);
 }
 
 #[test]
@@ -235,6 +249,7 @@ fn healthy_programs_are_silent() {
     ] {
         client.run_pair(&server, command, over_rdma_cm);
     }
+    client.sh("verbs-call statuses");
     watches[0].linger(std::time::Duration::from_secs(3));
     watches.iter().for_each(Watch::stop_silent);
 }

@@ -1,9 +1,9 @@
 //! Many faults at once, and an agent that cannot keep up.
 
-use lab::{Guest, Job, Lab, SERVER, has};
+use lab::{Guest, Job, Lab, Machine, SERVER, has};
 use serde_json::{Value, json};
 
-use super::programs::{connect, hooked};
+use super::programs::{LIMITED_USER, connect, hooked};
 
 /// The agent's peak resident memory stays under 64 MiB.
 pub fn check_memory(guest: &Guest, agent: &Job) {
@@ -68,7 +68,7 @@ fn a_tiny_ring_a_stopped_agent_and_a_stepping_clock() {
 
 #[test]
 fn an_error_survives_among_connections_that_churn() {
-    let (client, server) = Lab::pair();
+    let (client, server) = Lab::of(Machine::FOUR_CPUS).both();
     let (watch, far_watch) = (client.watch(""), server.watch(""));
     let _far = server.listen_rdma("cm-churn", 7471);
     let churn = client.spawn(&format!("cm-churn 400 {SERVER}"));
@@ -85,6 +85,46 @@ fn an_error_survives_among_connections_that_churn() {
     );
     check_accounts(&watch.lines());
     check_accounts(&far_watch.lines());
+    floods_crowd_out_nothing(&client);
+}
+
+/// The agent is stopped meanwhile, so either flood alone would fill its ring.
+fn floods_crowd_out_nothing(client: &Guest) {
+    const FAILURES_PER_CPU: u64 = 1500;
+    let watch = client.watch("--ring-size 128");
+    watch.job.signal("STOP");
+    let cpus: u64 = client.sh("nproc").parse().unwrap();
+    let flood = format!("{LIMITED_USER} verbs-call register {FAILURES_PER_CPU}");
+    let floods: Vec<Job> = (0..cpus).map(|_| client.spawn(&flood)).collect();
+    floods.iter().for_each(|flood| assert_eq!(flood.wait(), 0));
+    client.sh("qp-churn 600");
+    // Half of the real faults come through the flooded hook.
+    let faults: Vec<(Job, &str)> = (0..5)
+        .flat_map(|index| {
+            let register = format!(
+                "cp /opt/lab/verbs-call /tmp/job{index}; {LIMITED_USER} /tmp/job{index} register 1"
+            );
+            let rping = format!("rping -c -a {SERVER} -p 710{index} -C 1");
+            [(client.spawn(&register), "memlock-limit"), (client.spawn(&rping), "no-listener")]
+        })
+        .collect();
+    faults.iter().for_each(|(job, _)| _ = job.wait());
+    watch.job.signal("CONT");
+    for (job, cause) in &faults {
+        watch.wait_for(json!({"cause": cause, "owner": {"pid": job.pid}}));
+    }
+    watch.stop();
+
+    assert!(check_accounts(&watch.lines()) > 0, "the QP churn gave way");
+    for flood in floods {
+        let lines_of = |kind| watch.matching(json!({"type": kind, "owner": {"pid": flood.pid}}));
+        let listed = lines_of("verbs.failure").len() as u64;
+        let counted: u64 =
+            lines_of("call.repeated").iter().map(|line| line["count"].as_u64().unwrap()).sum();
+        assert_eq!(listed + counted, FAILURES_PER_CPU);
+        // Only these reach the recorder: a burst of 32, then one for each second that a scenario may take.
+        assert!(listed < 32 + lab::PATIENCE.as_secs(), "{listed}");
+    }
 }
 
 #[test]

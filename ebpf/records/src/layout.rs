@@ -39,6 +39,7 @@ fields! {
         TaskSignal "task_struct.signal",
         SignalLimits "signal_struct.rlim",
         MemoryPinned "mm_struct.pinned_vm",
+        BusDeviceName "device.kobj.name",
     }
     "ib_core" {
         DeviceName "ib_device.name",
@@ -69,11 +70,14 @@ fields! {
         AttrTimeout "ib_qp_attr.timeout",
         AttrRetryCount "ib_qp_attr.retry_cnt",
         AttrRnrRetry "ib_qp_attr.rnr_retry",
-        AttrRemoteGid "ib_qp_attr.ah_attr.grh.dgid",
-        AttrGidIndex "ib_qp_attr.ah_attr.grh.sgid_index",
-        AttrPathFlags "ib_qp_attr.ah_attr.ah_flags",
-        AttrPathKind "ib_qp_attr.ah_attr.type",
-        AttrRemoteLid "ib_qp_attr.ah_attr.ib.dlid",
+        AttrPath "ib_qp_attr.ah_attr",
+        PathRemoteGid "rdma_ah_attr.grh.dgid",
+        PathGidIndex "rdma_ah_attr.grh.sgid_index",
+        PathFlags "rdma_ah_attr.ah_flags",
+        PathKind "rdma_ah_attr.type",
+        PathRemoteLid "rdma_ah_attr.ib.dlid",
+        PathPort "rdma_ah_attr.port_num",
+        PdDevice "ib_pd.device",
         EventDevice "ib_event.device",
         EventElement "ib_event.element",
         EventKind "ib_event.event",
@@ -96,30 +100,53 @@ fields! {
         EndpointId "rpcrdma_ep.re_id",
         IdQp "rdma_cm_id.qp",
     }
+    "mlx5_core" {
+        Mlx5Device "mlx5_core_dev.device",
+    }
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct Layout([u64; Field::ALL.len()]);
+struct Entry {
+    offset: u64,
+    /// All ones if the offset is known, and otherwise 0. A mask spares the verifier a branch at every read.
+    mask: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Layout([Entry; Field::ALL.len()]);
 
 impl Layout {
-    /// Added to any pointer, it gives an address that the kernel refuses to read. So an unknown field
-    /// reads as zero, as does any field of a null pointer, and the programs need no branch for either.
-    const UNKNOWN: u64 = 1 << 62;
+    const UNKNOWN: Entry = Entry { offset: 0, mask: 0 };
 
     pub const EMPTY: Self = Self([Self::UNKNOWN; Field::ALL.len()]);
 
+    /// An offset or a size; 0 if it is unknown.
     #[inline(always)]
     pub fn get(&self, field: Field) -> u64 {
-        self.0[field as usize]
+        self.0[field as usize].offset
+    }
+
+    /// The address of `field` in the structure at `base`. That of an unknown field is null, so it reads as zero.
+    #[inline(always)]
+    pub fn address(&self, base: u64, field: Field) -> u64 {
+        base.wrapping_add(self.get(field)) & self.0[field as usize].mask
+    }
+
+    /// The address of the structure whose `field` is at `member`; null if the field is unknown.
+    #[inline(always)]
+    pub fn container(&self, member: u64, field: Field) -> u64 {
+        member.wrapping_sub(self.get(field)) & self.0[field as usize].mask
     }
 
     pub fn set(&mut self, field: Field, offset: Option<u32>) {
-        self.0[field as usize] = offset.map_or(Self::UNKNOWN, u64::from);
+        let known = |offset: u32| Entry { offset: offset.into(), mask: u64::MAX };
+        self.0[field as usize] = offset.map_or(Self::UNKNOWN, known);
     }
 
     #[inline(always)]
     pub fn knows(&self, field: Field) -> bool {
-        self.get(field) != Self::UNKNOWN
+        self.0[field as usize].mask != 0
     }
 }

@@ -51,6 +51,15 @@ plain! {
         pub qp: Qp,
     }
 
+    /// The way to a peer, from a `struct rdma_ah_attr`.
+    pub struct Path {
+        pub remote_gid: [u8; 16],
+        pub kind: u32,
+        pub remote_lid: u16,
+        pub flags: u8,
+        pub gid_index: u8,
+    }
+
     /// The fields after `mask` hold only what it marks as set.
     pub struct Modify {
         pub head: Head,
@@ -60,11 +69,7 @@ plain! {
         pub state: u32,
         pub mtu: u32,
         pub remote_num: u32,
-        pub remote_gid: [u8; 16],
-        pub path_kind: u32,
-        pub remote_lid: u16,
-        pub path_flags: u8,
-        pub gid_index: u8,
+        pub path: Path,
         pub timeout: u8,
         pub retry_count: u8,
         pub rnr_retry: u8,
@@ -76,7 +81,7 @@ plain! {
     pub struct Completion {
         pub head: Head,
         pub qp: Qp,
-        /// Where it and its like are counted. All zero for a sample.
+        /// Where `--deep` counts completions like it. All zero for a sample.
         pub tally: TallyKey,
         pub vendor_err: u32,
         pub has_vendor_err: u32,
@@ -100,7 +105,7 @@ plain! {
         pub _padding: u32,
     }
 
-    /// A connection request that the InfiniBand CM rejected itself, as it came off the wire.
+    /// A connection request that the InfiniBand CM rejected by itself, as it was received.
     pub struct Refusal {
         pub head: Head,
         pub service_id: [u8; 8],
@@ -114,6 +119,17 @@ plain! {
         pub bytes: u64,
         pub pinned_pages: u64,
         pub limit_bytes: u64,
+        pub path: Path,
+    }
+
+    /// An mlx5 command that failed, with the first bytes of the command and of the firmware's answer.
+    pub struct FirmwareCommand {
+        pub head: Head,
+        pub caller: Who,
+        /// Such as a PCI address.
+        pub bus_device: [u8; 32],
+        pub command: [u8; 8],
+        pub answer: [u8; 8],
     }
 
     pub struct Listener {
@@ -129,11 +145,25 @@ plain! {
         pub bytes: [u8; 192],
     }
 
-    /// Kept per CPU.
-    pub struct Totals {
-        pub submitted: u64,
-        pub lost: u64,
+    /// What a rate limit applies to: one owner's records of one kind and value.
+    pub struct Source {
+        pub owner: Who,
+        pub kind: Kind,
+        pub value: i32,
     }
+}
+
+/// The counts that each CPU keeps.
+#[derive(Clone, Copy)]
+pub enum Total {
+    /// Records within their rate limit, sent or lost.
+    Submitted,
+    Lost,
+    KprobeChecks,
+}
+
+impl Total {
+    pub const COUNT: u32 = Self::KprobeChecks as u32 + 1;
 }
 
 impl Kind {
@@ -154,6 +184,11 @@ impl Kind {
     pub const TRACED: Self = Self(15);
     pub const DEVICE_LEAVING: Self = Self(16);
     pub const MODIFY_FAILED: Self = Self(17);
+    pub const DMABUF_FAILED: Self = Self(18);
+    pub const AH_FAILED: Self = Self(19);
+    pub const FIRMWARE_COMMAND: Self = Self(20);
+    /// A status that a program passed to libibverbs to be named.
+    pub const STATUS_NAMED: Self = Self(21);
 }
 
 /// The rdma_cm functions whose results are watched.

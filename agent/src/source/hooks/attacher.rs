@@ -10,10 +10,9 @@ use super::layouts::Layouts;
 use super::modules::{LoadId, Modules};
 use super::programs::{Link, Programs, os_error};
 use super::support;
-use super::symbols::Symbols;
+use super::symbols::{self, Symbols};
 use super::table::{self, Attach, Hook, When};
 use crate::model::{Coverage, HookStatus, spoken};
-use crate::source::process;
 
 /// How long a released hook waits for its module to be unloaded.
 const RELEASE_TIME: Duration = Duration::from_secs(120);
@@ -44,6 +43,7 @@ pub struct Attacher {
     /// By the slot of its program: the name and format of each tracepoint that is read by its `format` file.
     pub formats: Vec<(&'static str, Format)>,
     slots: Vec<Slot>,
+    kprobes_fire: bool,
 }
 
 impl Attacher {
@@ -62,6 +62,7 @@ impl Attacher {
             deep,
             formats: formatted.map(|hook| (hook.name, Format::default())).collect(),
             slots: table::all().map(slot).collect(),
+            kprobes_fire: true,
         }
     }
 
@@ -101,6 +102,7 @@ impl Attacher {
             };
             let status = outcome.map(|(coverage, reason)| self.status(&hook, coverage, reason));
             let slot = &mut self.slots[index];
+            let status = status.filter(|status| slot.status.is_some() || is_listed(&hook, status));
             // A reloaded module's hook is reported again, although its status is the same.
             changed.extend(status.clone().filter(|new| {
                 new.coverage == Coverage::Attached || slot.status.as_ref() != Some(new)
@@ -113,7 +115,7 @@ impl Attacher {
     /// What could be attached, judged without loading a program.
     pub fn preview(&mut self) -> Vec<HookStatus> {
         self.layouts.refresh(&self.modules);
-        let symbols = Symbols::of(&process::read("/proc/kallsyms").unwrap_or_default());
+        let symbols = Symbols::of(&symbols::list());
         // Only a hook that would be tried can be found missing: an unloaded module has no symbols.
         let lacks = |other: &Slot| {
             symbols.lack(other.hook) && matches!(self.plan(other, |_| false), Plan::Attach(_))
@@ -126,7 +128,27 @@ impl Attacher {
             }
             Plan::Attach(_) => Some(self.status(&slot.hook, Coverage::Attached, None)),
         };
-        self.slots.iter().filter_map(judge).collect()
+        let listed = |slot: &Slot| judge(slot).filter(|status| is_listed(&slot.hook, status));
+        self.slots.iter().filter_map(listed).collect()
+    }
+
+    pub fn is_attached(&self, name: &str) -> bool {
+        self.slots.iter().any(|slot| slot.hook.name == name && !slot.links.is_empty())
+    }
+
+    /// Notes whether attached kprobes fire. Returns the hooks whose status that changes.
+    pub fn set_kprobes_fire(&mut self, fire: bool) -> Vec<HookStatus> {
+        let mut changed = Vec::new();
+        if std::mem::replace(&mut self.kprobes_fire, fire) != fire {
+            for index in 0..self.slots.len() {
+                let Slot { hook, links, .. } = &self.slots[index];
+                if !hook.is_tracepoint() && !links.is_empty() {
+                    let status = self.status(hook, Coverage::Attached, None);
+                    changed.push(self.slots[index].status.insert(status).clone());
+                }
+            }
+        }
+        changed
     }
 
     /// Detaches every hook that pins a module, until that module is loaded again.
@@ -195,6 +217,8 @@ impl Attacher {
         }
         let obstacle = match hook.attach {
             Attach::Function { .. } => support::missing_for_kprobes(),
+            // Only attaching needs tracefs.
+            Attach::Formatted(_) if slot.plan == Plan::Attach(load_id) => None,
             Attach::Formatted(_) => support::events().err(),
             Attach::Raw(_) => None,
         };
@@ -208,8 +232,11 @@ impl Attacher {
         hook: &Hook,
         programs: &mut Programs,
     ) -> Result<Vec<Link>, (Coverage, String)> {
-        for name in hook.names() {
-            match self.attach_as(name, hook, programs) {
+        let renamed = std::iter::once(hook.name)
+            .filter(|_| hook.is_static)
+            .filter_map(|name| symbols::compiled_name(&symbols::list(), name).map(str::to_owned));
+        for name in hook.names().map(str::to_owned).chain(renamed) {
+            match self.attach_as(&name, hook, programs) {
                 Ok(links) => return Ok(links),
                 Err(error) if os_error(&error) == Some(io::ErrorKind::NotFound) => {}
                 Err(error) => return Err((Coverage::Failed, format!("{error:#}"))),
@@ -218,12 +245,7 @@ impl Attacher {
         Err((Coverage::Absent, ABSENT.to_owned()))
     }
 
-    fn attach_as(
-        &mut self,
-        name: &'static str,
-        hook: &Hook,
-        programs: &mut Programs,
-    ) -> Result<Vec<Link>> {
+    fn attach_as(&mut self, name: &str, hook: &Hook, programs: &mut Programs) -> Result<Vec<Link>> {
         match hook.attach {
             // The return probe goes first, so that no entry is left waiting for it.
             Attach::Function { entry, exit } => [exit, entry]
@@ -246,6 +268,12 @@ impl Attacher {
     }
 
     fn status(&self, hook: &Hook, coverage: Coverage, reason: Option<String>) -> HookStatus {
+        let (coverage, reason) = match coverage {
+            Coverage::Attached if !hook.is_tracepoint() && !self.kprobes_fire => {
+                (Coverage::Failed, Some(KPROBES_OFF.to_owned()))
+            }
+            _ => (coverage, reason),
+        };
         let is_attached = coverage == Coverage::Attached;
         HookStatus {
             name: hook.name.to_owned(),
@@ -258,4 +286,10 @@ impl Attacher {
     }
 }
 
+fn is_listed(hook: &Hook, status: &HookStatus) -> bool {
+    !hook.is_optional || !matches!(status.coverage, Coverage::Waiting | Coverage::Absent)
+}
+
 const ABSENT: &str = "this kernel does not have it";
+const KPROBES_OFF: &str = "kprobes are switched off: /sys/kernel/debug/kprobes/enabled and \
+                           the sysctl kernel.ftrace_enabled must both be 1";

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use rdmatrace_records::{self as raw, Head, Kind, cm_call, qp_mask};
 
+use super::adapter;
 use super::bytes::{cast, text};
 use super::format::Format;
 use super::route::{self, Route};
@@ -29,6 +30,11 @@ fn remote(bytes: &[u8]) -> Option<Peer> {
 
 fn only_port(port: u16) -> Peer {
     Peer { port: Some(port), ..Peer::default() }
+}
+
+fn has_gid(path: &raw::Path) -> bool {
+    const HAS_GRH: u8 = 1;
+    path.flags & HAS_GRH != 0
 }
 
 type Decoded = Option<(Subject, Event)>;
@@ -58,12 +64,15 @@ impl Decoder {
                 self.about_qp(cast(bytes)?)
             }
             Kind::MODIFY => self.modify(cast(bytes)?),
-            Kind::COMPLETION => self.completion(cast(bytes)?),
+            Kind::COMPLETION | Kind::STATUS_NAMED => self.completion(cast(bytes)?),
             Kind::CM_EVENT | Kind::CM_CALL | Kind::CM_REJECT => self.cm(cast(bytes)?),
             Kind::REFUSAL => refusal(cast(bytes)?),
             Kind::CREATE_FAILED => self.failure(VerbsCall::CreateQp, cast(bytes)?),
             Kind::MODIFY_FAILED => self.failure(VerbsCall::ModifyQp, cast(bytes)?),
             Kind::PIN_FAILED => self.failure(VerbsCall::RegisterMemory, cast(bytes)?),
+            Kind::DMABUF_FAILED => self.failure(VerbsCall::RegisterDmabuf, cast(bytes)?),
+            Kind::AH_FAILED => self.failure(VerbsCall::CreateAh, cast(bytes)?),
+            Kind::FIRMWARE_COMMAND => self.firmware_command(cast(bytes)?),
             Kind::LISTENER => self.listener(cast(bytes)?),
             Kind::TRACED => {
                 let (name, format) = formats.get(usize::try_from(head.value).ok()?)?;
@@ -72,6 +81,17 @@ impl Decoder {
             _ => None,
         }?;
         Some(Observation { at: clock::at(Mono(head.mono_ns / 1000)), subject, event })
+    }
+
+    /// What to say of `count` records that were over their rate limit.
+    pub fn over_limit(&mut self, source: &raw::Source, count: u64) -> Decoded {
+        let event = match Errno::of_result(source.value) {
+            Some(errno) => Event::CallRepeated(Repeats { errno, count }),
+            // How often a program prints a status means nothing.
+            None if source.kind == Kind::STATUS_NAMED => return None,
+            None => Event::AgentLoss(Loss { source: "rate limit".to_owned(), lost: count }),
+        };
+        Some((Subject { owner: self.owner(&source.owner), ..Subject::default() }, event))
     }
 
     fn owner(&mut self, who: &raw::Who) -> Option<Owner> {
@@ -117,9 +137,24 @@ impl Decoder {
         Some((subject, event))
     }
 
+    /// The peer at the end of a path, and on RoCE the IP route to it.
+    fn path(&mut self, path: &raw::Path) -> (Option<Peer>, Route) {
+        const UNDEFINED: u32 = 0;
+        const ROCE: u32 = 2;
+        match (path.kind, has_gid(path).then_some(Ipv6Addr::from(path.remote_gid))) {
+            (ROCE, Some(gid)) => {
+                let route = *self.routes.entry(gid).or_insert_with(|| route::to(gid));
+                (Some(Peer { addr: route.peer, gid: Some(gid), ..Peer::default() }), route)
+            }
+            (ROCE | UNDEFINED, None) => (None, Route::default()),
+            (_, gid) => {
+                let peer = Peer { gid, lid: Some(path.remote_lid.into()), ..Peer::default() };
+                (Some(peer), Route::default())
+            }
+        }
+    }
+
     fn modify(&mut self, record: raw::Modify) -> Decoded {
-        const PATH_ROCE: u32 = 2;
-        const HAS_GRH: u8 = 1;
         let sets = |bit: u32| record.mask & bit != 0;
         let mut subject = self.subject(&record.qp);
         let mut settings = QpSettings {
@@ -134,18 +169,10 @@ impl Decoder {
             qp.remote_num = sets(qp_mask::REMOTE_NUM).then_some(record.remote_num);
         }
         if sets(qp_mask::PATH) {
-            let gid =
-                (record.path_flags & HAS_GRH != 0).then_some(Ipv6Addr::from(record.remote_gid));
-            settings.gid_index = gid.map(|_| record.gid_index.into());
-            subject.peer = match (record.path_kind, gid) {
-                (PATH_ROCE, Some(gid)) => {
-                    let route = *self.routes.entry(gid).or_insert_with(|| route::to(gid));
-                    settings.route_from = route.from;
-                    Some(Peer { addr: route.peer, gid: Some(gid), ..Peer::default() })
-                }
-                (PATH_ROCE, None) => None,
-                _ => Some(Peer { gid, lid: Some(record.remote_lid.into()), ..Peer::default() }),
-            };
+            let (peer, route) = self.path(&record.path);
+            subject.peer = peer;
+            settings.gid_index = has_gid(&record.path).then_some(record.path.gid_index.into());
+            settings.route_from = route.from;
         }
         let caller = Owner::of_process(record.caller.pid, &text(&record.caller.name));
         let asked_by = match record.from_user {
@@ -194,17 +221,26 @@ impl Decoder {
     }
 
     fn failure(&mut self, call: VerbsCall, record: raw::Failure) -> Decoded {
-        let knows_task = record.qp.owner.pid != 0;
+        // The record of an address handle has a path, and no memory limits.
+        let knows_task = record.qp.owner.pid != 0 && call != VerbsCall::CreateAh;
         let failure = VerbsFailure {
             call,
             errno: Errno::of_result(record.head.value)?,
-            bytes: (call == VerbsCall::RegisterMemory).then_some(record.bytes),
+            bytes: matches!(call, VerbsCall::RegisterMemory | VerbsCall::RegisterDmabuf)
+                .then_some(record.bytes),
             locked_bytes: knows_task
                 .then(|| record.pinned_pages.saturating_mul(rustix::param::page_size() as u64)),
             limit_bytes: Some(record.limit_bytes)
                 .filter(|&limit| knows_task && limit != libc::RLIM64_INFINITY),
         };
-        Some((self.subject(&record.qp), Event::VerbsFailure(failure)))
+        let subject = Subject { peer: self.path(&record.path).0, ..self.subject(&record.qp) };
+        Some((subject, Event::VerbsFailure(failure)))
+    }
+
+    fn firmware_command(&mut self, record: raw::FirmwareCommand) -> Decoded {
+        let event = adapter::firmware_command(&record)?;
+        let device = adapter::rdma_device(&text(&record.bus_device));
+        Some((Subject { device, owner: self.owner(&record.caller), ..Subject::default() }, event))
     }
 
     fn listener(&mut self, record: raw::Listener) -> Decoded {
@@ -253,6 +289,9 @@ fn refusal(record: raw::Refusal) -> Decoded {
 }
 
 fn traced(name: &str, format: &Format, record: &[u8]) -> Decoded {
+    if name == "devlink_health_report" {
+        return adapter::health_report(format, record);
+    }
     if name == "cm_event_handler" {
         let subject = Subject {
             peer: format.bytes(record, "dstaddr").and_then(remote),
@@ -295,7 +334,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(2);
         for round in 0..3000u32 {
             let mut bytes: Vec<u8> = (0..256).map(|_| random.u8(..) & random.u8(..)).collect();
-            bytes[8..12].copy_from_slice(&(round % 17).to_le_bytes());
+            bytes[8..12].copy_from_slice(&(round % 22).to_le_bytes());
             Decoder::default().decode(&bytes, &[]);
             assert_eq!(Decoder::default().decode(&bytes[..20], &[]), None);
         }

@@ -35,7 +35,9 @@ impl Format {
                     u16::from_le_bytes([low, high]),
                     u16::from_le_bytes([length_low, length_high]),
                 );
-                record.get(at.into()..)?.get(..length.into())
+                // Only the start of a long record is copied.
+                let rest = record.get(at.into()..)?;
+                Some(rest.get(..length.into()).unwrap_or(rest))
             }
             _ => Some(own),
         }

@@ -1,44 +1,52 @@
 //! Kernel hooks: eBPF programs on control and error paths, which report through one ring.
 
+mod adapter;
 mod attacher;
 pub mod btf;
 mod bytes;
 mod decode;
 mod format;
 mod layouts;
+mod libibverbs;
 mod modules;
 mod options;
+mod over_limit;
 mod programs;
 mod provider;
 mod route;
+mod seccomp;
 mod support;
 mod symbols;
 mod table;
 mod tallies;
-mod uprobes;
+mod user_polls;
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::mpsc::SyncSender;
+use std::sync::mpsc::{Sender, SyncSender};
 use std::time::Instant;
 
 use aya::maps::{MapData, RingBuf};
 pub(crate) use options::{DeepTarget, HookOptions};
-use rdmatrace_records::{self as raw, Head, Kind};
+use rdmatrace_records::{self as raw, Head, Kind, Total};
 
 use self::attacher::Attacher;
 use self::bytes::{cast, text};
 use self::decode::Decoder;
 use self::layouts::Layouts;
-use self::programs::{Link, Programs};
-use self::table::When;
+use self::over_limit::OverLimit;
+use self::programs::Programs;
+use self::table::{KPROBE_CHECK, When};
 use self::tallies::Tallies;
-use self::uprobes::ProcessQp;
+use self::user_polls::ProcessQp;
 use super::{Feed, clock, seen};
 pub use crate::compat::source_hooks::*;
 use crate::model::{
     Coverage, CoverageReport, Event, HookStatus, Loss, Mono, Observation, Owner, Subject, millis,
     spoken,
 };
+
+/// How often repeats are reported, and kprobes and tracefs are checked.
+const CHECK_EVERY_TICKS: u64 = 5;
 
 /// What `watch` could attach here, judged without loading a program. The privilege is reported as `ebpf`.
 pub fn preview() -> Vec<HookStatus> {
@@ -62,13 +70,18 @@ pub struct Hooks {
     ring: RingBuf<MapData>,
     decoder: Decoder,
     tallies: Tallies,
-    status_uprobe: Option<Link>,
+    over_limit: OverLimit,
+    /// Dropping it detaches the uprobe on libibverbs.
+    libibverbs: Option<Sender<()>>,
     deep: Option<DeepRun>,
     accounts: Accounts,
     /// When a module was loaded or unloaded, if the hooks have not been refreshed since.
     module_changed: Option<Mono>,
     /// A module's tracepoint fires just before sysfs shows the change, so the next tick refreshes again.
     needs_refresh: bool,
+    ticks: u64,
+    has_tracefs: bool,
+    kprobe_check_missed: bool,
 }
 
 struct DeepRun {
@@ -81,12 +94,6 @@ fn coverage(report: CoverageReport) -> Observation {
     seen(Subject::default(), Event::AgentCoverage(report))
 }
 
-fn loss(source: &str, lost: u64) -> Option<Observation> {
-    (lost > 0).then(|| {
-        seen(Subject::default(), Event::AgentLoss(Loss { source: source.to_owned(), lost }))
-    })
-}
-
 impl Hooks {
     /// Attaches what can be attached. The observations report coverage, or why eBPF cannot be used.
     pub(crate) fn attach(options: &HookOptions, feed: &Feed) -> (Option<Self>, Vec<Observation>) {
@@ -94,7 +101,7 @@ impl Hooks {
             Programs::load(options.ring_size * 1024, !options.deep.is_empty())
                 .map_err(|error| support::explain(&error))
         };
-        let (mut programs, ring, tally) = match support::missing().map_or_else(load, Err) {
+        let (mut programs, maps) = match support::missing().map_or_else(load, Err) {
             Ok(loaded) => loaded,
             Err(reason) => {
                 let reason = format!("{reason}. {}", support::WITHOUT_EBPF);
@@ -110,14 +117,14 @@ impl Hooks {
         let mut attacher = Attacher::new(Layouts::new(options.btf_dir.clone()), wanted.collect());
         let mut hooks = attacher.refresh(&mut programs);
 
-        let (status, status_uprobe) = uprobes::watch_statuses(&mut programs);
+        let (status, libibverbs) = libibverbs::follow(&mut programs, feed);
         hooks.push(status);
         let mut observations = vec![coverage(CoverageReport { hooks, gap_ms: None })];
         let deep = (!options.deep.is_empty()).then(|| {
             let qps = attacher
                 .deep
                 .contains(&When::DeepProcess)
-                .then(|| uprobes::follow_polls(&mut programs, feed));
+                .then(|| user_polls::follow_polls(&mut programs, feed));
             observations.push(coverage(deep_notice(
                 options,
                 qps.as_ref().and_then(|qps| qps.as_ref().err()),
@@ -131,14 +138,18 @@ impl Hooks {
         let hooks = Self {
             programs,
             attacher,
-            ring,
+            ring: maps.ring,
             decoder: Decoder::default(),
-            tallies: Tallies::new(tally),
-            status_uprobe,
+            tallies: Tallies::new(maps.tally),
+            over_limit: OverLimit::new(maps.over_limit),
+            libibverbs,
             deep,
             accounts: Accounts::default(),
             module_changed: None,
             needs_refresh: true,
+            ticks: 0,
+            has_tracefs: support::events().is_ok(),
+            kprobe_check_missed: false,
         };
         (Some(hooks), observations)
     }
@@ -183,6 +194,14 @@ impl Hooks {
     pub fn tick(&mut self) -> Vec<Observation> {
         self.decoder.clear_cache();
         let mut observations = self.read_counts(false);
+        self.ticks += 1;
+        if self.ticks.is_multiple_of(CHECK_EVERY_TICKS) {
+            observations.extend(self.read_repeats());
+            observations.extend(self.check_kprobes());
+            let has_tracefs = support::events().is_ok();
+            self.needs_refresh |=
+                std::mem::replace(&mut self.has_tracefs, has_tracefs) != has_tracefs;
+        }
         let deep_is_over = self.deep.take_if(|deep| deep.until <= Instant::now()).is_some();
         if deep_is_over {
             self.attacher.deep.clear();
@@ -207,7 +226,8 @@ impl Hooks {
     /// Detaches everything, so that no more records enter the ring.
     pub fn detach(&mut self) {
         self.deep = None;
-        let links = self.attacher.take_links().into_iter().chain(self.status_uprobe.take());
+        self.libibverbs = None;
+        let links = self.attacher.take_links();
         // Each waits for an RCU grace period, and they can wait for the same one.
         std::thread::scope(|scope| {
             for link in links {
@@ -220,23 +240,42 @@ impl Hooks {
 
     /// The last counts and losses, and the ring's totals.
     pub fn finish(mut self) -> (Vec<Observation>, Accounts) {
-        (self.read_counts(true), self.accounts)
+        ([self.read_counts(true), self.read_repeats()].concat(), self.accounts)
     }
 
     fn read_counts(&mut self, end: bool) -> Vec<Observation> {
-        let totals = self.programs.totals();
-        let lost = totals.lost.saturating_sub(self.accounts.lost);
-        self.accounts =
-            Accounts { submitted: totals.submitted, lost: totals.lost, ..self.accounts };
-        // A record of a module's loading may be among the lost.
-        self.needs_refresh |= lost > 0;
+        let lost_before = self.accounts.lost;
+        self.accounts.lost = self.programs.total(Total::Lost);
+        self.accounts.submitted = self.programs.total(Total::Submitted);
+        let lost = self.accounts.lost.saturating_sub(lost_before);
         let mut observations = self.tallies.sweep(end);
-        observations.extend(
-            loss("ring", lost)
-                .into_iter()
-                .chain(loss("deep counts", std::mem::take(&mut self.tallies.lost))),
-        );
+        if lost > 0 {
+            // A record of a module's loading may be among the lost.
+            self.needs_refresh = true;
+            let loss = Loss { source: "ring".to_owned(), lost };
+            observations.push(seen(Subject::default(), Event::AgentLoss(loss)));
+        }
         observations
+    }
+
+    fn read_repeats(&mut self) -> Vec<Observation> {
+        let counts = self.over_limit.read().into_iter();
+        counts
+            .filter_map(|(source, count)| self.decoder.over_limit(&source, count))
+            .map(|(subject, event)| seen(subject, event))
+            .collect()
+    }
+
+    /// Kprobes can be switched off for the whole kernel, and stay attached without firing.
+    fn check_kprobes(&mut self) -> Option<Observation> {
+        let before = self.programs.total(Total::KprobeChecks);
+        let _ = rustix::process::getsid(None);
+        let is_missed = self.attacher.is_attached(KPROBE_CHECK)
+            && self.programs.total(Total::KprobeChecks) == before;
+        // The kernel skips a probe while its CPU is inside another eBPF operation, so one miss proves nothing.
+        let was_missed = std::mem::replace(&mut self.kprobe_check_missed, is_missed);
+        let hooks = self.attacher.set_kprobes_fire(!(is_missed && was_missed));
+        (!hooks.is_empty()).then(|| coverage(CoverageReport { hooks, gap_ms: None }))
     }
 
     fn refresh(&mut self, since: Option<Mono>) -> Option<Observation> {

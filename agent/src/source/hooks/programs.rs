@@ -2,12 +2,14 @@
 
 use std::any::Any;
 use std::io;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use aya::maps::{Array, MapData, PerCpuArray, RingBuf};
+use aya::programs::uprobe::{UProbeAttachLocation, UProbeScope};
 use aya::programs::{KProbe, Program, ProgramError, RawTracePoint, TracePoint, UProbe};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
-use rdmatrace_records::{Layout, TallyKey, Totals};
+use rdmatrace_records::{Layout, Source, TallyKey, Total};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 #[cfg(not(target_arch = "aarch64"))]
@@ -18,6 +20,12 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ebpf/objects/aar
 /// How many (QP, status) pairs `--deep` can count at once.
 pub const TALLY_LIMIT: u32 = 8192;
 
+/// How many live entries each LRU map must hold.
+const LRU_MAPS: [(&str, u32); 4] =
+    [("CALLS", 2048), ("MODIFYING", 512), ("REPORTED", 4096), ("BUCKETS", 4096)];
+/// Each CPU keeps up to this many of an LRU map's free entries. Without room for them, live ones are evicted.
+const LRU_FREE_PER_CPU: u32 = 128;
+
 /// A shared record as a map's key or value.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -26,7 +34,7 @@ pub struct Shared<T>(pub T);
 // SAFETY: `bytemuck::Pod` promises all that aya's `Pod` asks for.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Shared<T> {}
 
-pub type TallyMap = aya::maps::HashMap<MapData, Shared<TallyKey>, u64>;
+pub type CountMap<Key> = aya::maps::HashMap<MapData, Shared<Key>, u64>;
 
 /// An attached program. Dropping it detaches the program.
 pub type Link = Box<dyn Any + Send>;
@@ -34,12 +42,19 @@ pub type Link = Box<dyn Any + Send>;
 pub struct Programs {
     object: Ebpf,
     layout: Array<MapData, Shared<Layout>>,
-    totals: PerCpuArray<MapData, Shared<Totals>>,
+    totals: PerCpuArray<MapData, u64>,
+}
+
+/// The maps that other parts of the agent read.
+pub struct Maps {
+    pub ring: RingBuf<MapData>,
+    pub tally: CountMap<TallyKey>,
+    pub over_limit: CountMap<Source>,
 }
 
 impl Programs {
     /// Creates the maps. A program is verified only when it is first attached.
-    pub fn load(ring_bytes: u32, deep: bool) -> Result<(Self, RingBuf<MapData>, TallyMap)> {
+    pub fn load(ring_bytes: u32, deep: bool) -> Result<(Self, Maps)> {
         if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
             bail!("the hooks are built for x86_64 and aarch64 only");
         }
@@ -50,14 +65,22 @@ impl Programs {
             .btf(None)
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .map_max_entries("RING", ring_bytes);
-        let mut object =
-            loader.map_max_entries("TALLY", if deep { TALLY_LIMIT } else { 1 }).load(OBJECT)?;
+        loader.map_max_entries("TALLY", if deep { TALLY_LIMIT } else { 1 });
+        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error).context("counting the CPUs")?;
+        for (name, entries) in LRU_MAPS {
+            loader.map_max_entries(name, entries + LRU_FREE_PER_CPU * cpus as u32);
+        }
+        let mut object = loader.load(OBJECT)?;
         let mut take = |name: &str| {
             object.take_map(name).with_context(|| format!("the object has no map {name}"))
         };
-        let (ring, tally) = (take("RING")?.try_into()?, take("TALLY")?.try_into()?);
+        let maps = Maps {
+            ring: take("RING")?.try_into()?,
+            tally: take("TALLY")?.try_into()?,
+            over_limit: take("OVER_LIMIT")?.try_into()?,
+        };
         let (layout, totals) = (take("LAYOUT")?.try_into()?, take("TOTALS")?.try_into()?);
-        Ok((Self { object, layout, totals }, ring, tally))
+        Ok((Self { object, layout, totals }, maps))
     }
 
     pub fn set_layout(&mut self, layout: Layout) -> Result<()> {
@@ -65,15 +88,8 @@ impl Programs {
     }
 
     /// Summed over the CPUs.
-    pub fn totals(&self) -> Totals {
-        let each = self.totals.get(&0, 0);
-        each.iter().flat_map(|each| each.iter()).fold(
-            Totals { submitted: 0, lost: 0 },
-            |sum, Shared(one)| Totals {
-                submitted: sum.submitted + one.submitted,
-                lost: sum.lost + one.lost,
-            },
-        )
+    pub fn total(&self, total: Total) -> u64 {
+        self.totals.get(&(total as u32), 0).map_or(0, |each| each.iter().sum())
     }
 
     fn program<'a, P>(
@@ -130,6 +146,16 @@ impl Programs {
         // SAFETY: the program was loaded just above as a uprobe of this very kind.
         Ok(unsafe { UProbe::from_program_info(program.info()?, name.into(), program.kind()) }?)
     }
+}
+
+pub fn attach_uprobe(
+    program: &mut UProbe,
+    at: UProbeAttachLocation,
+    file: &Path,
+    scope: UProbeScope,
+) -> Result<Link> {
+    let link = program.attach(at, file, scope)?;
+    Ok(Box::new(program.take_link(link)?))
 }
 
 /// The system's error beneath any context.

@@ -36,10 +36,24 @@ pub struct Hook {
     pub when: When,
     /// It runs on the healthy data path.
     pub hot: bool,
+    /// A static function, which the compiler may have renamed.
+    pub is_static: bool,
+    /// Most hosts have no use for it, so coverage leaves it out until it is there.
+    pub is_optional: bool,
 }
 
 const fn hook(module: &'static str, name: &'static str, attach: Attach) -> Hook {
-    Hook { name, module, attach, aliases: &[], needs: &[], when: When::Always, hot: false }
+    Hook {
+        name,
+        module,
+        attach,
+        aliases: &[],
+        needs: &[],
+        when: When::Always,
+        hot: false,
+        is_static: false,
+        is_optional: false,
+    }
 }
 
 const fn entry(program: &'static str) -> Attach {
@@ -71,6 +85,14 @@ impl Hook {
         Self { hot: true, ..self }
     }
 
+    const fn static_function(self) -> Self {
+        Self { is_static: true, ..self }
+    }
+
+    const fn optional(self) -> Self {
+        Self { is_optional: true, ..self }
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
         [self.name].into_iter().chain(self.aliases.iter().copied())
     }
@@ -80,6 +102,10 @@ impl Hook {
         !matches!(self.attach, Attach::Function { .. })
     }
 }
+
+/// `getsid`, which few programs call. The agent does, to see whether kprobes fire.
+pub const KPROBE_CHECK: &str =
+    if cfg!(target_arch = "aarch64") { "__arm64_sys_getsid" } else { "__x64_sys_getsid" };
 
 const CORE: &[&str] = &["ib_core"];
 const COMPLETION: Attach = Attach::Raw("completion_traced");
@@ -107,10 +133,11 @@ const HOOKS: &[Hook] = &[
     hook("rdma_cm", "rdma_listen", around("cm_listen", "cm_listened")),
     hook("rdma_cm", "rdma_accept", around("cm_accept", "cm_accepted")),
     hook("rdma_cm", "rdma_reject", entry("cm_reject")),
-    hook("ib_cm", "cm_issue_rej", entry("cm_refuse"))
+    // Its usual names spare a search of the kernel's symbols.
+    hook("ib_cm", "cm_issue_rej", entry("cm_refuse")).static_function()
         .or(&["cm_issue_rej.constprop.0.isra.0", "cm_issue_rej.constprop.0", "cm_issue_rej.isra.0"]),
 
-    hook("ib_core", "_ib_modify_qp", around("qp_modify", "qp_modified")).needs(CORE),
+    hook("ib_core", "_ib_modify_qp", around("qp_modify", "qp_modified")).static_function().needs(CORE),
     hook("ib_core", "ib_modify_qp_with_udata", exit("modify_refused")).when(When::WithoutLayout("ib_core")),
     hook("ib_core", "ib_create_qp_user", around("qp_create", "qp_created")).needs(CORE),
     hook("ib_core", "ib_create_qp_kernel", exit("qp_created"))
@@ -120,9 +147,14 @@ const HOOKS: &[Hook] = &[
     hook("ib_core", "ib_unregister_device", entry("device_leaves")).needs(CORE),
     hook("ib_core", "ib_unregister_device_and_put", entry("device_leaves")).needs(CORE),
     hook("ib_core", "__ib_qp_event_handler", entry("kernel_qp_event")).needs(CORE),
-    hook("ib_core", "ib_wc_status_msg", entry("status_named")),
+    hook("ib_core", "ib_wc_status_msg", entry("status_named")).needs(CORE),
+    hook("ib_core", "rdma_create_user_ah", around("ah_create", "ah_created")),
     hook("ib_core", "ib_query_qp", entry("qp_query")).needs(CORE).when(When::DeepProcess),
     hook("ib_uverbs", "ib_umem_get", around("memory_pin", "memory_pinned")).or(&["__ib_umem_get_va"]),
+    // MLNX_OFED and Ubuntu have this one, for GPU memory, and their mlx5 pins all memory through it.
+    hook("ib_uverbs", "ib_umem_get_peer", around("memory_pin", "memory_pinned")).optional(),
+    hook("ib_uverbs", "ib_umem_dmabuf_get", around("dmabuf_attach", "dmabuf_attached")).optional(),
+    hook("ib_uverbs", "ib_umem_dmabuf_get_pinned", around("dmabuf_attach", "dmabuf_attached")).optional(),
     hook("ib_uverbs", "ib_uverbs_qp_event_handler", entry("user_qp_event")).needs(CORE),
     hook("ib_uverbs", "ib_uverbs_cq_event_handler", entry("cq_event")).needs(CORE),
     hook("ib_uverbs", "ib_uverbs_cq_event_handler", entry("cq_failed")).when(When::WithoutLayout("ib_core")),
@@ -149,6 +181,11 @@ const HOOKS: &[Hook] = &[
     hook("rpcrdma", "svcrdma_accept_err", Attach::Formatted("rpcrdma")),
     hook("rpcrdma", "svcrdma_qp_err", Attach::Formatted("rpcrdma")),
     hook("rpcrdma", "svcrdma_sq_post_err", Attach::Formatted("rpcrdma")),
+
+    hook("mlx5_core", "mlx5_cmd_exec", around("firmware_command", "firmware_answered")).optional(),
+    hook("mlx5_core", "mlx5_cmd_do", around("firmware_command", "firmware_answered")).optional(),
+    hook("vmlinux", "devlink_health_report", Attach::Formatted("devlink")).optional(),
+    hook("vmlinux", KPROBE_CHECK, entry("kprobe_check")),
 ];
 
 /// The table, and each driver's poll function.

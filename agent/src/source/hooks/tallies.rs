@@ -4,17 +4,16 @@ use std::collections::HashMap;
 
 use rdmatrace_records::TallyKey;
 
-use super::programs::{Shared, TALLY_LIMIT, TallyMap};
+use super::programs::{CountMap, Shared};
 use crate::model::{Event, Observation, WcStatus};
 
 /// A count that keeps rising is reported every this many sweeps.
 const REPORT_EVERY: u32 = 5;
 
 pub struct Tallies {
-    kernel: TallyMap,
+    kernel: CountMap<TallyKey>,
+    /// One for each of the kernel's counts, whose number is bounded.
     open: HashMap<TallyKey, Count>,
-    /// Counts that the kernel's table or this one had no room for.
-    pub lost: u64,
 }
 
 struct Count {
@@ -25,20 +24,16 @@ struct Count {
 }
 
 impl Tallies {
-    pub fn new(kernel: TallyMap) -> Self {
-        Self { kernel, open: HashMap::new(), lost: 0 }
+    pub fn new(kernel: CountMap<TallyKey>) -> Self {
+        Self { kernel, open: HashMap::new() }
     }
 
     /// Takes the first completion under a key. An error is returned at once; flushes wait to be counted.
     pub fn begin(&mut self, key: TallyKey, first: Observation) -> Option<Observation> {
-        if self.open.len() >= TALLY_LIMIT as usize {
-            self.lost += 1;
-            return Some(first);
-        }
         let is_error = WcStatus(key.status) != WcStatus::WR_FLUSH_ERR;
         let open =
             Count { first: first.clone(), last_read: 0, reported: is_error.into(), sweeps: 0 };
-        self.lost += u64::from(self.open.insert(key, open).is_some());
+        self.open.insert(key, open);
         is_error.then_some(first)
     }
 
@@ -46,10 +41,7 @@ impl Tallies {
     pub fn sweep(&mut self, end: bool) -> Vec<Observation> {
         let mut counted = Vec::new();
         self.open.retain(|key, open| {
-            let count = self.kernel.get(&Shared(*key), 0).unwrap_or_else(|_| {
-                self.lost += 1;
-                open.last_read.max(1)
-            });
+            let count = self.kernel.get(&Shared(*key), 0).unwrap_or(open.last_read);
             let is_over = end || std::mem::replace(&mut open.last_read, count) == count;
             open.sweeps += 1;
             if (is_over || open.sweeps % REPORT_EVERY == 0) && count > open.reported {

@@ -1,73 +1,24 @@
-//! Hooks in programs. Attaching one waits for the memory locks of other processes, so a thread of its
-//! own does it.
+//! `--deep` in programs: hooks the function through which each polls its CQs.
+//!
+//! Attaching waits for the memory locks of other processes, so a thread of its own does it.
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use aya::programs::UProbe;
-use aya::programs::uprobe::{UProbeAttachLocation, UProbeScope};
+use aya::programs::uprobe::UProbeScope;
 
-use super::programs::{Link, Programs};
-use super::provider;
-use crate::model::{Coverage, CoverageReport, Event, HookStatus, Owner, Subject};
+use super::programs::{Link, Programs, attach_uprobe};
+use super::{provider, seccomp};
+use crate::model::{Coverage, CoverageReport, Event, Owner, Subject};
 use crate::source::{Closed, Feed};
 
-const STATUS_FUNCTION: &str = "ibv_wc_status_str";
-/// How long the start waits for the first uprobe.
-const ATTACH_TIMEOUT: Duration = Duration::from_secs(3);
 /// The most processes that `--deep` follows at once.
 const PROCESS_LIMIT: usize = 256;
-
-fn attach(
-    program: &mut UProbe,
-    at: UProbeAttachLocation,
-    file: &Path,
-    scope: UProbeScope,
-) -> Result<Link> {
-    let link = program.attach(at, file, scope)?;
-    Ok(Box::new(program.take_link(link)?))
-}
-
-/// The host's libibverbs, also when the agent runs in a container.
-fn library() -> Option<PathBuf> {
-    let folders = [
-        "usr/lib/x86_64-linux-gnu",
-        "usr/lib/aarch64-linux-gnu",
-        "usr/lib64",
-        "usr/lib",
-        "usr/local/lib",
-    ];
-    let paths = ["/proc/1/root", ""]
-        .into_iter()
-        .flat_map(|root| folders.map(|folder| format!("{root}/{folder}/libibverbs.so.1")));
-    paths.map(PathBuf::from).find(|path| path.exists())
-}
-
-/// Attaches the uprobe that reports the completion statuses that programs print.
-pub fn watch_statuses(programs: &mut Programs) -> (HookStatus, Option<Link>) {
-    let (sender, receiver) = mpsc::channel();
-    let mut try_attach = || -> Result<Option<Link>> {
-        let mut program = programs.uprobe("user_status_named")?;
-        let sender = sender.clone();
-        std::thread::Builder::new().spawn(move || {
-            let attach = |file: PathBuf| {
-                attach(&mut program, STATUS_FUNCTION.into(), &file, UProbeScope::AllProcesses)
-            };
-            sender.send(library().map(attach).transpose())
-        })?;
-        receiver.recv_timeout(ATTACH_TIMEOUT).context("a process that maps libibverbs is stuck")?
-    };
-    let (coverage, reason, link) = match try_attach() {
-        Ok(Some(link)) => (Coverage::Attached, None, Some(link)),
-        Ok(None) => (Coverage::Absent, Some("libibverbs is not installed".to_owned()), None),
-        Err(error) => (Coverage::Failed, Some(format!("{error:#}")), None),
-    };
-    (CoverageReport::of(STATUS_FUNCTION, coverage, reason).hooks.remove(0), link)
-}
 
 /// One QP of a process to follow.
 pub struct ProcessQp {
@@ -78,6 +29,11 @@ pub struct ProcessQp {
 
 /// Hooks the poll function of each process whose QP is sent to it, until the sender is dropped.
 pub fn follow_polls(programs: &mut Programs, feed: &Feed) -> Result<SyncSender<ProcessQp>> {
+    ensure!(
+        !seccomp::uretprobes_can_kill(),
+        "programs are not traced, because on this kernel that kills any with a seccomp filter, as in a \
+         container: update to Linux 6.12.14, 6.13.3 or later. `--deep kernel` is safe"
+    );
     let mut pair = [programs.uprobe("user_polled")?, programs.uprobe("user_poll")?];
     let (sender, qps) = mpsc::sync_channel(4096);
     feed.spawn("deep", move |feed| follow(&mut pair, &qps, feed));
@@ -106,14 +62,14 @@ fn follow(pair: &mut [UProbe; 2], qps: &Receiver<ProcessQp>, feed: &Feed) -> Res
         let has_room = followed.len() < PROCESS_LIMIT || followed.contains_key(&pid.get());
         let process = followed.entry(if has_room { pid.get() } else { 0 }).or_default();
         let mut hook = || -> Result<Option<String>> {
-            anyhow::ensure!(has_room, "--deep follows at most {PROCESS_LIMIT} processes");
+            ensure!(has_room, "--deep follows at most {PROCESS_LIMIT} processes");
             let function = provider::poll_function(pid.get(), qp.user_handle, qp.qp_num)?;
             let place = (function.library.clone(), function.offset);
             if process.functions.contains_key(&place) {
                 return Ok(None);
             }
             let each = |program| {
-                attach(
+                attach_uprobe(
                     program,
                     function.offset.into(),
                     &function.file,
