@@ -44,6 +44,7 @@ impl Diagnosis {
             signals: Vec::new(),
             requests: Vec::new(),
             dropped: 0,
+            qp_was_seen: true,
         };
         self.rules.apply(&mut context);
         let signals = context.signals;

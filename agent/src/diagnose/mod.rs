@@ -78,6 +78,7 @@ impl Diagnosis {
         if let Event::ProbeResult(result) = &mut entry.event {
             probe::complete(result);
         }
+        let qp_was_seen = entry.subject.qp.is_some();
         self.state.join(entry);
         wording::word(entry, &self.state);
         entry.incident = None;
@@ -92,6 +93,7 @@ impl Diagnosis {
             signals: std::mem::take(&mut self.signals),
             requests: Vec::new(),
             dropped: 0,
+            qp_was_seen,
         };
         self.rules.apply(&mut context);
         let Context { mut signals, requests, dropped, .. } = context;

@@ -36,6 +36,8 @@ pub struct Context<'a> {
     pub requests: Vec<Request>,
     /// How many things a rule's full table had no room for.
     pub dropped: u64,
+    /// False if the observation named no QP. The entry may have got one from its process since.
+    pub qp_was_seen: bool,
 }
 
 #[derive(Default)]

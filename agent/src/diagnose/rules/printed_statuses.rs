@@ -21,7 +21,7 @@ impl PrintedStatuses {
     pub fn hold(&mut self, context: &mut Context) -> bool {
         let entry = context.entry;
         let Event::CompletionError(completion) = entry.event else { return false };
-        let is_printed = completion.vendor_err.is_none() && entry.subject.qp.is_none();
+        let is_printed = completion.vendor_err.is_none() && !context.qp_was_seen;
         let Some(pid) = entry.subject.pid().filter(|_| is_printed) else { return false };
         if self.0.len() < PROCESS_LIMIT {
             self.0.entry(pid).or_insert((context.now, Vec::new())).1.push(entry.clone());
