@@ -1,8 +1,8 @@
 //! `rdmatrace explain`
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Read};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
@@ -12,11 +12,11 @@ use crate::model::fact::{Code, Fact};
 use crate::model::{Cause, Device, Finding, Hypothesis, Severity, Subject, is_false};
 use crate::sink::report;
 use crate::sink::text::{Style, plain};
-use crate::source::logs::{self, progress::Progress};
+use crate::source::logs::{self, NOT_A_LOG, Summary, files};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Logs or pasted output, as text or gzip; with none, or for -, standard input
+    /// Logs or pasted output, compressed or not, or folders and tar archives of them; with none, or for -, standard input
     #[arg(value_name = "FILE", conflicts_with_all = ["code", "cause"])]
     files: Vec<PathBuf>,
     /// Look up a code, by number or name. KIND is status, vendor, cm, reject, errno, async or port
@@ -47,25 +47,46 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
 }
 
 /// A file that cannot be read hides nothing that the others show, and is never taken for healthy.
-fn explain(files: &[PathBuf], json: bool) -> anyhow::Result<Exit> {
+fn explain(paths: &[PathBuf], json: bool) -> anyhow::Result<Exit> {
+    const PROGRESS_PAUSE: Duration = Duration::from_secs(5);
     let stdin = [PathBuf::from("-")];
-    let files = if files.is_empty() { &stdin } else { files };
+    let paths = if paths.is_empty() { &stdin } else { paths };
     let mut diagnosis = LogDiagnosis::default();
-    let (mut lines, mut unread) = (0, 0);
-    for path in files {
-        diagnosis.begin((files.len() > 1).then(|| path.display().to_string()));
-        match open(path).and_then(|input| logs::read(input, |message| diagnosis.observe(&message)))
-        {
-            Ok(count) => lines += count,
+    let mut total = Summary::default();
+    let (mut read, mut unread, mut skipped, mut told) = (0, 0, 0, Instant::now());
+    files::visit(paths, &mut |files::Log { name, is_member, content }| {
+        diagnosis.begin((is_member || paths.len() > 1).then(|| name.to_owned()));
+        let summary =
+            content.and_then(|input| logs::read_with_summary(input, |it| diagnosis.observe(&it)));
+        match summary {
+            // Among others, an empty file is a rank that printed nothing or a log just rotated.
+            Ok(Summary { has_text: false, .. }) => skipped += 1,
+            Ok(summary) => {
+                total.lines += summary.lines;
+                total.speaks_of_rdma |= summary.speaks_of_rdma;
+                read += 1;
+            }
+            Err(error) if is_member && error.kind() == NOT_A_LOG => skipped += 1,
             Err(error) => {
-                tracing::error!("{}", plain(&format!("cannot read {}: {error}", path.display())));
+                tracing::error!("{}", plain(&format!("cannot read {name}: {error}")));
                 unread += 1;
             }
         }
+        if is_member && told.elapsed() >= PROGRESS_PAUSE {
+            tracing::info!("read {read} files");
+            told = Instant::now();
+        }
+    });
+    if read + unread == 0 {
+        let names: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
+        anyhow::bail!("cannot read {}: it is empty, or holds no text", names.join(", "));
+    }
+    if skipped > 0 {
+        tracing::info!("empty or binary files that were passed over: {skipped}");
     }
     let explanation = diagnosis.finish();
-    if unread < files.len() || !explanation.facts.is_empty() || !explanation.findings.is_empty() {
-        print(&explanation, Some(lines).filter(|_| unread == 0), json)?;
+    if read > 0 || !explanation.facts.is_empty() || !explanation.findings.is_empty() {
+        print(&explanation, Some(&total).filter(|_| unread == 0), json)?;
     }
     Ok(match Exit::of(&explanation.findings) {
         Exit::Healthy | Exit::Warning if unread > 0 => Exit::Unknown,
@@ -73,20 +94,7 @@ fn explain(files: &[PathBuf], json: bool) -> anyhow::Result<Exit> {
     })
 }
 
-fn open(path: &Path) -> io::Result<Box<dyn Read>> {
-    if path != Path::new("-") {
-        let file = File::open(path)?;
-        let size = file.metadata()?.len();
-        return Ok(Box::new(Progress::new(file, Some(size).filter(|&size| size > 0))));
-    }
-    if io::stdin().is_terminal() {
-        tracing::info!("paste the log, then press Ctrl-D");
-        return Ok(Box::new(io::stdin().lock()));
-    }
-    Ok(Box::new(Progress::new(io::stdin().lock(), None)))
-}
-
-fn print(explanation: &Explanation, lines: Option<u64>, json: bool) -> io::Result<()> {
+fn print(explanation: &Explanation, summary: Option<&Summary>, json: bool) -> io::Result<()> {
     #[derive(Serialize)]
     struct More<'a> {
         facts: &'a [Fact],
@@ -94,17 +102,24 @@ fn print(explanation: &Explanation, lines: Option<u64>, json: bool) -> io::Resul
         truncated: bool,
         #[serde(skip_serializing_if = "Option::is_none")]
         lines: Option<u64>,
+        #[serde(skip_serializing_if = "is_false")]
+        no_rdma_lines: bool,
     }
     let Explanation { findings, facts, truncated } = explanation;
+    let lines = summary.map(|summary| summary.lines);
+    let no_rdma_lines =
+        findings.is_empty() && facts.is_empty() && summary.is_some_and(|it| !it.speaks_of_rdma);
     if json {
-        return report::json(findings, More { facts, truncated: *truncated, lines });
+        return report::json(findings, More { facts, truncated: *truncated, lines, no_rdma_lines });
     }
-    let verdict = match lines {
-        Some(1) if findings.is_empty() => "No RDMA fault was recognised in 1 line.\n".to_owned(),
-        Some(lines) if findings.is_empty() => {
-            format!("No RDMA fault was recognised in {lines} lines.\n")
+    let verdict = match lines.filter(|_| findings.is_empty()) {
+        Some(lines) => {
+            let unit = if lines == 1 { "line" } else { "lines" };
+            let caveat = " No line is about RDMA, so this says nothing of its health.";
+            let caveat = if no_rdma_lines { caveat } else { "" };
+            format!("No RDMA fault was recognised in {lines} {unit}.{caveat}\n")
         }
-        _ => report::findings(&Style::for_stdout(), findings),
+        None => report::findings(&Style::for_stdout(), findings),
     };
     let mut table: String =
         facts.iter().map(|fact| format!("{}\n", plain(&fact.to_string()))).collect();

@@ -1,8 +1,10 @@
 //! `explain`'s view of the diagnosis: it feeds in a log's messages, and lists the codes that they state.
 
+use super::signal::Signal;
+use super::state::Focus;
 use super::{Diagnosis, rules};
 use crate::model::fact::{Code, Fact, LogMessage, Mention, Statement};
-use crate::model::{Finding, Subject};
+use crate::model::{Cause, Finding, Subject};
 
 const MOST_FACTS: usize = 256;
 
@@ -51,9 +53,7 @@ impl LogDiagnosis {
                 self.count(message, mention);
             }
         }
-        let meanings =
-            mentions.into_iter().map(|mention| (mention, rules::logged::meaning(message, mention)));
-        self.diagnosis.state.log.add(message, meanings);
+        self.diagnosis.state.log.add(message, &rules::logged::meanings(message, &mentions));
     }
 
     fn count(&mut self, message: &LogMessage, mention: &Mention) {
@@ -68,7 +68,7 @@ impl LogDiagnosis {
             fact.count += 1;
         } else if has_room {
             let file = self.diagnosis.state.log.file.as_deref().map(str::to_owned);
-            let meaning = value.meaning(message.subject.driver_name());
+            let meaning = value.meaning(message.subject.driver_name().or(message.context.driver));
             self.facts.push(Fact { value, meaning, file, line, count: 1 });
         } else {
             self.truncated = true;
@@ -76,7 +76,17 @@ impl LogDiagnosis {
     }
 
     pub fn finish(mut self) -> Explanation {
-        let findings = self.diagnosis.conclude();
+        let mut findings = self.diagnosis.conclude();
+        // An incident gathers its subject from all its signals, and a log's may be of several hosts.
+        for (finding, incident) in findings.iter_mut().zip(self.diagnosis.incidents.ranked()) {
+            let runs: Vec<_> = incident.parts.iter().filter_map(Signal::log_run).collect();
+            if let Some(root) = incident.lead.log_run() {
+                finding.subject = Focus::of(root, &runs).subject;
+            }
+        }
+        if findings.iter().any(|finding| finding.verdict.cause != Cause::Harmless) {
+            findings.retain(|finding| finding.verdict.cause != Cause::Harmless);
+        }
         Explanation { findings, facts: self.facts, truncated: self.truncated }
     }
 }

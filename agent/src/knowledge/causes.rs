@@ -1,5 +1,7 @@
 //! The catalogue of causes: what each means, how severe it is, and what to do about it.
 
+use super::remedies;
+use crate::model::fact::Context;
 use crate::model::{Cause, Counts, Finding, Hypothesis, Severity, Subject, Verdict};
 
 const PROBE_PEER: &str = "rdmatrace probe {peer}";
@@ -65,43 +67,16 @@ impl Finding {
 }
 
 impl Cause {
-    /// The checks, filled in for `subject`, and then the remedy.
+    /// The checks and then the remedy, as they fit `subject`.
     pub fn next_steps(self, subject: &Subject) -> Vec<String> {
-        self.steps_except(&[], subject)
+        remedies::next_steps(self, subject, &Context::default())
     }
 
     /// The same without the probes, for a command that probes by itself.
     pub(crate) fn next_steps_after_probe(self, subject: &Subject) -> Vec<String> {
-        self.steps_except(&[PROBE_PEER, PROBE_SERVICE, PROBE_DATA], subject)
-    }
-
-    fn steps_except(self, done: &[&str], subject: &Subject) -> Vec<String> {
-        let (peer, device) = (subject.peer.as_ref(), subject.device.as_ref());
-        let blanks = [
-            ("{peer}", "PEER", subject.addr().map(|addr| addr.to_string())),
-            ("{port}", "PORT", peer.and_then(|peer| peer.port).map(|port| port.to_string())),
-            ("{device}", "DEVICE", device.and_then(|device| shell_word(&device.name))),
-            (
-                "{netdev}",
-                "INTERFACE",
-                device.and_then(|device| shell_word(device.netdev.as_deref()?)),
-            ),
-            ("{pid}", "PID", subject.pid().map(|pid| pid.to_string())),
-        ];
-        let fill = |check: &&str| {
-            let text = (*check).to_owned();
-            blanks.iter().fold(text, |text, (blank, unknown, value)| {
-                text.replace(blank, value.as_deref().unwrap_or(unknown))
-            })
-        };
-        let article = self.article();
-        article
-            .checks
-            .iter()
-            .filter(|check| !done.contains(check))
-            .map(fill)
-            .chain([article.remedy.to_owned()])
-            .collect()
+        let mut steps = self.next_steps(subject);
+        steps.retain(|step| !step.starts_with("rdmatrace probe "));
+        steps
     }
 
     pub fn article(self) -> Article {
@@ -174,7 +149,9 @@ impl Cause {
             Self::PathBlocked => Article {
                 meaning: "The host answers, and RDMA does not.",
                 reasons: "A firewall or switch drops UDP port 4791; the peer has no RDMA device on that address; priority or VLAN settings differ.",
-                checks: &["On both hosts: nft list ruleset, and rdmatrace doctor"],
+                checks: &[
+                    "On both hosts: rdmatrace doctor; with a soft device (rxe, siw), nft list ruleset too",
+                ],
                 remedy: "Let UDP port 4791 through in both directions.",
                 lies_in: Location::Peer,
                 ..family("Path")
@@ -421,6 +398,17 @@ impl Cause {
                 severity: Severity::Warning,
                 ..family("Set-up")
             },
+            Self::Unknown => Article {
+                meaning: "An RDMA operation failed, and the evidence does not say why.",
+                reasons: "The program logs no status or error number, or words it in a way that rdmatrace does not know.",
+                checks: &[
+                    "rdmatrace doctor; dmesg | tail -50",
+                    "rdmatrace watch, while it happens again",
+                ],
+                remedy: "Look for an earlier error in this log and in the peer's.",
+                severity: Severity::Warning,
+                ..family("Unknown")
+            },
             Self::Harmless => Article {
                 meaning: "It looks alarming and is harmless.",
                 reasons: "Clean disconnects and idle closes use the words of errors.",
@@ -431,9 +419,4 @@ impl Cause {
             },
         }
     }
-}
-
-/// People paste these commands into a root shell, so only a plain name may enter one.
-fn shell_word(name: &str) -> Option<String> {
-    name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)).then(|| name.to_owned())
 }

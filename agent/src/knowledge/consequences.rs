@@ -50,7 +50,7 @@ const EXPLAINS: &[(Cause, &[&[Cause]])] = &[
     (CqOverrun, &[BROKEN, &[InvalidRequest]]),
     (LocalProtection, &[BROKEN, &[RemoteOperation]]),
     (MessageTooLong, &[BROKEN, &[RemoteOperation]]),
-    (RemoteAccess, &[BROKEN]),
+    (RemoteAccess, &[BROKEN, &[RemoteOperation]]),
     (RemoteOperation, &[BROKEN]),
     (ReceiverNotReady, &[BROKEN]),
     (NoListener, &[BROKEN]),

@@ -6,6 +6,80 @@ use super::consumers::CONSUMERS;
 use super::drivers::DRIVERS;
 use crate::model::{Device, Peer, Subject};
 
+const RDMA_WORDS: &[&str] = &[
+    "ib",
+    "infiniband",
+    "roce",
+    "rocev2",
+    "iwarp",
+    "verbs",
+    "uverbs",
+    "hca",
+    "iser",
+    "isert",
+    "srpt",
+    "openib",
+    "qp",
+    "qpn",
+    "ibwarn",
+    "rping",
+    "ibacm",
+    "opensm",
+    "dapl",
+    "smb_direct",
+    "smbdirect",
+    "umad",
+    "rnic",
+    "ibgda",
+    "ibrc",
+    "ibdevice",
+    "ibsocket",
+    "cmatose",
+    "iberror",
+    "ibnetdiscover",
+    "ibqueryerrors",
+    "ibdiagnet",
+];
+const RDMA_PREFIXES: &[&str] = &[
+    "ib_",
+    "_ib_",
+    "__ib_",
+    "ibv",
+    "libibverbs",
+    "ibverbs",
+    "ipoib",
+    "iser_",
+    "isert_",
+    "iw_",
+    "o2ib",
+    "ko2iblnd",
+    "kiblnd",
+    "smbd_",
+    "rtrs_",
+    "cma_",
+    "ibpanic",
+    "vrb_",
+    "net_ib",
+];
+/// What comes before the number in an IPoIB interface's name.
+const IPOIB_NAMES: &[&str] = &["ib", "ibp", "ibs", "ibo"];
+/// Likewise in the names that udev gives by a device's place, whatever its driver.
+const BY_PLACE: &[&str] = &["rocep", "roces", "rdmap", "iwp"];
+
+/// Texts of which every line that speaks of RDMA holds one. A space stands for a word's edge.
+pub fn keywords() -> impl Iterator<Item = String> {
+    let of_drivers = DRIVERS.iter().flat_map(|driver| driver.log_words);
+    let whole = RDMA_WORDS.iter().chain(of_drivers).map(|word| match word.strip_suffix('*') {
+        Some(start) => format!(" {start}"),
+        None => format!(" {word} "),
+    });
+    let stems = DRIVERS.iter().flat_map(|it| it.device_names).chain(IPOIB_NAMES).chain(BY_PLACE);
+    whole
+        .chain(RDMA_PREFIXES.iter().map(|start| format!(" {start}")))
+        .chain(stems.flat_map(|stem| (0..10).map(move |digit| format!(" {stem}{digit}"))))
+        .chain(["rdma", "net/ofi "].map(str::to_owned))
+}
+
 /// The runs of letters, digits and `_` in `text`, each with its offset.
 pub fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
@@ -53,61 +127,10 @@ pub fn ends_in_debugging(text: &str) -> bool {
 
 /// Whether a lower-case word belongs to RDMA. An adapter's Ethernet driver does not.
 pub fn is_rdma(word: &str) -> bool {
-    const WHOLE: &[&str] = &[
-        "ib",
-        "infiniband",
-        "roce",
-        "rocev2",
-        "iwarp",
-        "verbs",
-        "uverbs",
-        "hca",
-        "iser",
-        "isert",
-        "srpt",
-        "openib",
-        "qp",
-        "qpn",
-        "ibwarn",
-        "rping",
-        "ibacm",
-        "opensm",
-        "dapl",
-        "smb_direct",
-        "smbdirect",
-        "umad",
-        "rnic",
-        "ibgda",
-        "ibrc",
-        "ibdevice",
-        "ibsocket",
-        "cmatose",
-    ];
-    const STARTS: &[&str] = &[
-        "ib_",
-        "_ib_",
-        "__ib_",
-        "ibv",
-        "libibverbs",
-        "ibverbs",
-        "ipoib",
-        "iser_",
-        "isert_",
-        "iw_",
-        "o2ib",
-        "ko2iblnd",
-        "kiblnd",
-        "smbd_",
-        "rtrs_",
-        "cma_",
-        "ibpanic",
-        "vrb_",
-        "net_ib",
-    ];
     let word = word.trim_end_matches('_');
     word.contains("rdma")
-        || WHOLE.contains(&word)
-        || STARTS.iter().any(|start| word.starts_with(start))
+        || RDMA_WORDS.contains(&word)
+        || RDMA_PREFIXES.iter().any(|start| word.starts_with(start))
         || DRIVERS.iter().any(|driver| driver.has_log_word(word))
         || driver_of(word).is_some()
         || is_ipoib(word)
@@ -121,7 +144,7 @@ pub fn is_of_kernel_consumer(line: &str) -> bool {
 
 /// `ib0`, `ibp59s0`, `ibs1`
 fn is_ipoib(word: &str) -> bool {
-    ["ib", "ibp", "ibs", "ibo"].iter().any(|stem| numbered(word, stem))
+    IPOIB_NAMES.iter().any(|stem| numbered(word, stem))
 }
 
 fn numbered(word: &str, stem: &str) -> bool {
@@ -130,8 +153,6 @@ fn numbered(word: &str, stem: &str) -> bool {
 
 /// For the usual name of an RDMA device: its driver, if the name tells.
 fn driver_of(word: &str) -> Option<Option<&'static str>> {
-    /// Names that udev gives by a device's place, whatever its driver.
-    const BY_PLACE: &[&str] = &["rocep", "roces", "rdmap", "iwp"];
     if !word.contains(|c: char| c.is_ascii_digit()) {
         return None;
     }
@@ -158,7 +179,7 @@ fn device(text: &str) -> Option<Device> {
         announced || driver_of(word).is_some()
     })?;
     let rest = &text[at + name.len()..];
-    let port = ["/", ":", " port ", "' port ", ": Port: "].iter().find_map(|joint| {
+    let port = ["/ports/", "/", ":", " port ", "' port ", ": Port: "].iter().find_map(|joint| {
         let (0, number) = words(rest.strip_prefix(joint)?).next()? else { return None };
         number.parse::<u8>().ok().filter(|&port| port != 0)
     });
@@ -183,9 +204,9 @@ fn peer(text: &str) -> Option<Peer> {
     }
 }
 
-/// `192.0.2.1:20049,`, Lustre's `192.0.2.1@o2ib`, or NCCL's `192.0.2.1<40000>`, whose port is TCP's.
+/// `192.0.2.1:20049,` or Lustre's `192.0.2.1@o2ib`. NCCL's `192.0.2.1<40000>` is not RDMA's address.
 fn address(token: &str) -> Option<Peer> {
-    let token = token.split(['@', '<', '%']).next()?;
+    let token = token.split(['@', '%']).next().filter(|_| !token.contains('<'))?;
     let token = token.trim_matches(['(', ')', ',', '.', ';', '\'', '"']).trim_end_matches(':');
     let peer = match token.parse::<SocketAddr>() {
         Ok(endpoint) => Peer::from(endpoint),
@@ -210,7 +231,7 @@ mod tests {
             ("infiniband fast: set down", "fast", ""),
             ("mlx5_0:dump_cqe:275:(pid 0): dump error cqe", "mlx5_0", ""),
             ("Timed out tx for 192.0.2.21@o2ib: 20 seconds", "", "192.0.2.21"),
-            ("Got completion from peer ::ffff:192.0.2.7<4100> with error 12", "", "192.0.2.7"),
+            ("Got completion from peer ::ffff:192.0.2.7<4100> with error 12", "", ""),
             (
                 "No route available from 192.0.2.1 to [2001:db8::2]:5555 (-101)",
                 "",

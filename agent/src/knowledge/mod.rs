@@ -10,8 +10,12 @@ pub mod daemons;
 pub mod device_events;
 pub mod drivers;
 pub mod kernel_log;
+pub mod log_context;
 pub mod log_formats;
+pub mod log_rotation;
 pub mod log_words;
+pub mod remedies;
+pub mod software;
 pub mod statuses;
 pub mod vendor_codes;
 

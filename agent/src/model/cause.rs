@@ -66,6 +66,7 @@ causes! {
     MemoryPressure "memory-pressure",
     ResourceLimit "resource-limit",
     TcpFallback "tcp-fallback",
+    Unknown "unknown",
     Harmless "none",
 }
 

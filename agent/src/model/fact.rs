@@ -1,11 +1,17 @@
 //! What is read from a log: its messages, and the codes and failures that they state.
 
+mod clock;
+mod context;
+
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
 use serde::{Serialize, Serializer};
 
+pub use self::clock::Clock;
+pub(crate) use self::context::LinkLayer;
+pub use self::context::{Context, Software};
 use super::*;
 pub use crate::compat::model_fact::*;
 
@@ -153,6 +159,7 @@ pub struct LogMessage {
     pub text: String,
     pub clock: Option<Clock>,
     pub subject: Subject,
+    pub context: Context,
     /// In the order of the text.
     pub mentions: Vec<Mention>,
 }
@@ -191,26 +198,6 @@ impl LogMessage {
     }
 }
 
-/// A line's time in seconds, which serves only to tell near from far.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Clock {
-    /// Since boot, or since 1970.
-    Running(u64),
-    OfDay(u64),
-}
-
-impl Clock {
-    pub fn apart(self, other: Self) -> Option<u64> {
-        match (self, other) {
-            (Self::Running(a), Self::Running(b)) => Some(a.abs_diff(b)),
-            (Self::OfDay(a), Self::OfDay(b)) => {
-                Some(a.abs_diff(b).min(86_400_u64.abs_diff(a.abs_diff(b))))
-            }
-            _ => None,
-        }
-    }
-}
-
 /// A part of a message that was recognised.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mention {
@@ -234,6 +221,14 @@ pub enum Statement {
     Uses(Software),
     /// The port that is being listed is an Ethernet port.
     EthernetPort,
+    /// A listing of devices comes to the message's device.
+    ListsDevice,
+    /// A counter, by its name in sysfs, has this value.
+    Counts(&'static str, u64),
+    /// A command or session begins. The lines that follow have its device and peer.
+    Heading,
+    /// Nothing but what is in the message's subject and context.
+    Context,
 }
 
 impl Statement {
@@ -253,11 +248,12 @@ impl Statement {
     pub(crate) fn is_rdma_failure(self) -> bool {
         match self {
             Self::Shows(meaning) => {
-                meaning.only_if.is_none() && meaning.weight != Significance::Hint
+                meaning.only_if.is_none()
+                    && !matches!(meaning.weight, Significance::Hint | Significance::LastResort)
             }
             Self::States(code) => !self.needs_context() && !code.is_success(),
             Self::Failed(_) => true,
-            Self::Over(_) | Self::Uses(_) | Self::EthernetPort => false,
+            _ => false,
         }
     }
 }
@@ -283,21 +279,14 @@ pub enum Significance {
     Hint,
     /// A failure that any nearby fault explains better.
     Symptom,
+    /// A failure that counts only where no line near it shows another.
+    LastResort,
 }
 
 impl Significance {
     pub(crate) const fn of(self, reading: Hypothesis, words: &'static str) -> LineMeaning {
         LineMeaning { weight: self, reading, words, only_if: None }
     }
-}
-
-/// Software that runs over TCP as well.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Software {
-    Nfs,
-    Nvme,
-    Nccl,
-    Gluster,
 }
 
 /// A step that can fail, by whichever function it is taken.

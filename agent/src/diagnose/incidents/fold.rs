@@ -216,7 +216,8 @@ impl IncidentTracker {
             part.log_run().is_some_and(|own| {
                 own.is_near(run)
                     && fits_in_log(part, own, signal, run)
-                    && !on_other_devices(part, signal)
+                    && (own.context.is_of_another_host(&run.context)
+                        || !on_other_devices(part, signal))
             })
         };
         let found = self.open.iter().find(|(_, incident)| incident.parts.iter().any(explains));
@@ -230,17 +231,33 @@ fn fits_in_log(root: &Signal, root_run: &LogRun, effect: &Signal, effect_run: &L
         || root.cause().explains(effect.cause())
         || (effect.strength == Strength::Aftermath
             && effect.hypothesis.alternatives.contains(&root.cause()));
+    let [root_software, effect_software] = [root_run, effect_run].map(|run| run.context.software);
+    let is_another_program =
+        root_software.zip(effect_software).is_some_and(|(own, other)| own != other);
+    if is_another_program && root.cause().article().family == "Program" {
+        return false;
+    }
     match root_run.meaning.weight {
+        _ if effect.cause() == Cause::Harmless && root.cause() != Cause::Harmless => {
+            let fits = |&cause: &Cause| {
+                cause == root.cause()
+                    || root.cause().explains(cause)
+                    || root.hypothesis.alternatives.contains(&cause)
+            };
+            root_run.meaning.weight != Significance::Hint
+                && effect.hypothesis.alternatives.iter().any(fits)
+        }
         Significance::Symptom if root.cause() == Cause::Harmless => {
             effect.cause() == Cause::Harmless
         }
-        Significance::Fault | Significance::Symptom => can_explain(root.cause(), effect),
+        Significance::Fault | Significance::Symptom | Significance::LastResort => {
+            can_explain(root.cause(), effect)
+        }
         Significance::Caution => is_pointed_to,
         Significance::Hint => {
             is_pointed_to
                 && !root_run.ended_before(effect_run)
                 && effect_run.meaning.weight != Significance::Hint
-                && effect.cause() != Cause::Harmless
         }
     }
 }

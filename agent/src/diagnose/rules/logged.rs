@@ -1,16 +1,35 @@
 //! What a log's lines show. A code or a failed call is looked up in the same tables as a hook's.
 
+mod hindsight;
+
 use crate::diagnose::problem::Problem;
 use crate::diagnose::signal::{Scope, Signal, Strength};
 use crate::diagnose::state::{LogRun, LogRuns};
+use crate::knowledge::drivers::DRIVERS;
+use crate::knowledge::log_formats::counters;
 use crate::knowledge::{calls, cm_events, device_events, statuses, vendor_codes};
 use crate::model::Cause::*;
 use crate::model::fact::Significance::{self, *};
 use crate::model::fact::{Code, LineMeaning, LogMessage, Mention, Statement};
 use crate::model::*;
 
+/// What each mention of a message shows. Its failure is of unknown cause only if none says more.
+pub fn meanings<'a>(
+    message: &LogMessage,
+    mentions: &[&'a Mention],
+) -> Vec<(&'a Mention, Option<LineMeaning>)> {
+    let mut all: Vec<_> =
+        mentions.iter().map(|&mention| (mention, meaning(message, mention))).collect();
+    if all.iter().any(|(_, meaning)| meaning.is_some_and(|it| it.reading.cause != Unknown)) {
+        for (_, meaning) in &mut all {
+            meaning.take_if(|it| it.reading.cause == Unknown);
+        }
+    }
+    all
+}
+
 /// What one mention shows, if anything.
-pub fn meaning(message: &LogMessage, mention: &Mention) -> Option<LineMeaning> {
+fn meaning(message: &LogMessage, mention: &Mention) -> Option<LineMeaning> {
     let (weight, hypothesis) = match mention.sign {
         Statement::Shows(meaning) => return Some(meaning),
         Statement::States(value) => of_value(value, message, mention)?,
@@ -19,7 +38,11 @@ pub fn meaning(message: &LogMessage, mention: &Mention) -> Option<LineMeaning> {
             let says_more = |it: &Mention| matches!(it.sign, Statement::Shows(meaning) if meaning.weight <= Caution);
             (if message.mentions.iter().any(says_more) { Symptom } else { weight }, hypothesis)
         }
-        Statement::Over(_) | Statement::Uses(_) | Statement::EthernetPort => return None,
+        Statement::Counts(name, value) => (Caution, counters::meaning(name, value)?),
+        Statement::ListsDevice if is_virtual(message.subject.device.as_ref()?) => {
+            (Hint, Hypothesis::likely(WrongDevice, &[]))
+        }
+        _ => return None,
     };
     Some(weight.of(hypothesis, ""))
 }
@@ -32,8 +55,11 @@ fn of_value(
     let is_alone = || {
         let is_of_its_kind = |other: Code| other.parts().0 == value.parts().0;
         let mut signs = message.mentions.iter().map(|it| it.sign);
-        signs.all(|sign| {
-            matches!(sign, Statement::Uses(_)) || sign.value().is_some_and(is_of_its_kind)
+        signs.all(|sign| match sign {
+            Statement::States(other) => is_of_its_kind(other),
+            Statement::Shows(meaning) => meaning.weight == LastResort,
+            Statement::Failed(_) | Statement::Over(_) => false,
+            _ => true,
         })
     };
     let fault_unless = |is_vague: bool| if is_vague { Symptom } else { Fault };
@@ -89,47 +115,33 @@ fn says_failure(text: &str) -> bool {
     WORDS.iter().any(|word| lower.contains(word))
 }
 
-/// A signal for each run of lines, once the whole log is read.
-pub fn conclude(log: &LogRuns) -> impl Iterator<Item = Signal> {
-    let is_of_rdma =
-        |run: &&LogRun| run.meaning.only_if.is_none_or(|it| log.consumers.contains(&it));
-    log.runs.iter().filter(is_of_rdma).map(|run| signal(with_hindsight(run.clone(), log)))
+/// Such devices are named for their interface too, as in `siw_eth0`.
+fn is_virtual(device: &Device) -> bool {
+    let mut names =
+        DRIVERS.iter().filter(|driver| driver.is_software).flat_map(|it| it.device_names);
+    names.any(|start| device.name.starts_with(start))
 }
 
-/// What later lines make of a port's.
-fn with_hindsight(mut run: LogRun, log: &LogRuns) -> LogRun {
-    let LineMeaning { weight, reading: hypothesis, .. } = &mut run.meaning;
-    match run.sign {
-        Statement::States(Code::Port(PortState::DOWN)) if log.some_port_is_up => {
-            (*weight, *hypothesis) = (Symptom, Hypothesis::possible(Harmless, &[PortDown]));
-        }
-        Statement::States(Code::Port(state)) => {
-            *hypothesis =
-                device_events::of_port_state(state, run.is_ethernet).unwrap_or(*hypothesis);
-        }
-        _ if hypothesis.cause == PortDown && run.recoveries >= device_events::FLAPS as u64 => {
-            (*weight, *hypothesis) = (Fault, Hypothesis::likely(LinkFlapping, &[]));
-            run.ended = None;
-        }
-        _ => {}
-    }
-    run
+/// A signal for each run of lines, once the whole log is read.
+pub fn conclude(log: &LogRuns) -> impl Iterator<Item = Signal> {
+    hindsight::review(log).into_iter().map(signal)
 }
 
 fn signal(run: LogRun) -> Signal {
     let LineMeaning { weight, reading: hypothesis, .. } = run.meaning;
-    // Such a line may list devices that have no part in the failure.
-    let is_a_list = weight == Hint && hypothesis.cause == WrongDevice;
-    let subject = if is_a_list { Subject::default() } else { run.subject.clone() };
     let (strength, limit) = match weight {
         Fault => (Strength::Error, Severity::Critical),
         Caution => (Strength::Inferred, Severity::Warning),
         Hint => (Strength::Stall, Severity::Info),
-        Symptom => (Strength::Aftermath, Severity::Critical),
+        Symptom | LastResort => (Strength::Aftermath, Severity::Critical),
     };
-    let victims = run.peers.iter().map(|&peer| Subject::of_peer(peer)).collect();
+    // An old fault is a finding of its own, which comes after those of the latest failure.
+    let (scope, limit) = match run.age {
+        Some(_) => (Scope::Named("earlier".into(), hypothesis.cause), limit.min(Severity::Warning)),
+        None => (Scope::Host(hypothesis.cause), limit),
+    };
     let (events, flushes) = (run.messages, Some(run.flushes).filter(|&count| count > 0));
-    let signal = Signal::new(subject, hypothesis, strength, Problem::Logged(Box::new(run)));
-    let (scope, severity) = (Scope::Host(hypothesis.cause), signal.severity.min(limit));
-    Signal { scope, severity, victims, events, flushes, ..signal }
+    let signal =
+        Signal::new(run.subject.clone(), hypothesis, strength, Problem::Logged(Box::new(run)));
+    Signal { scope, severity: signal.severity.min(limit), events, flushes, ..signal }
 }

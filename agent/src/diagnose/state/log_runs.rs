@@ -1,144 +1,139 @@
 //! A log in constant memory: runs of lines that are close together and show the same.
 
-use std::collections::BTreeSet;
-use std::hash::{DefaultHasher, Hasher};
+mod focus;
+mod position;
+mod run;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::model::fact::{Clock, Code, LineMeaning, LogMessage, Mention, Software, Statement};
-use crate::model::{AsyncEvent, Cause, Peer, PortState, Subject, WcStatus};
+pub use self::focus::Focus;
+use self::position::Position;
+pub use self::run::{LogRun, Quote};
+use crate::model::fact::{
+    Code, Context, LineMeaning, LinkLayer, LogMessage, Mention, Software, Statement,
+};
+use crate::model::{AsyncEvent, Cause, Device, Name, Peer, PortState, Subject};
 
-/// Lines belong together within this time, or within this many lines if they bear no time.
-const NEAR_SECONDS: u64 = 600;
-const NEAR_LINES: u64 = 2000;
-/// One host's lines are pasted within this many of another's.
-const PASTED_LINES: u64 = 20;
 /// Past this many, a line joins the last run of its kind, however far away that is.
 const MOST_RUNS: usize = 1024;
-const MOST_QUOTES: usize = 4;
-const MOST_PEERS: usize = 100;
-
-/// Where a line is.
-#[derive(Clone, Copy, Debug)]
-pub struct Position {
-    pub file: usize,
-    /// From 1; 0 for a code that was looked up.
-    pub line: u64,
-    pub clock: Option<Clock>,
-}
-
-impl Position {
-    pub fn order(self) -> (usize, u64) {
-        (self.file, self.line)
-    }
-
-    fn is_near(self, other: Self) -> bool {
-        let seconds = self.clock.zip(other.clock).and_then(|(own, other)| own.apart(other));
-        seconds.map_or(self.line.abs_diff(other.line) <= NEAR_LINES, |apart| apart <= NEAR_SECONDS)
-    }
-
-    /// Whether the time since boot steps back soon after, as it may where another host's lines begin.
-    fn is_pasted_before(self, next: Self) -> bool {
-        matches!((self.clock, next.clock), (Some(Clock::Running(own)), Some(Clock::Running(other))) if other < own)
-            && self.line.abs_diff(next.line) <= PASTED_LINES
-    }
-}
-
-/// A line, which stands for all that differ from it only in their times, addresses and the like.
-#[derive(Clone, Debug)]
-pub struct Quote {
-    pub position: Position,
-    pub text: String,
-    pub status: Option<WcStatus>,
-    pub shape: u64,
-    pub count: u64,
-}
-
-/// Lines of one file, close together, that show the same.
-#[derive(Clone, Debug)]
-pub struct LogRun {
-    pub meaning: LineMeaning,
-    /// What the first line stated, and the error number, reason or vendor code beside it.
-    pub sign: Statement,
-    pub detail: Option<Code>,
-    pub subject: Subject,
-    /// The only file needs no name.
-    pub file: Option<Arc<str>>,
-    pub first: Position,
-    pub last: Position,
-    pub quotes: Vec<Quote>,
-    /// Some line is like none of the quotes.
-    pub truncated: bool,
-    pub messages: u64,
-    pub flushes: u64,
-    pub peers: BTreeSet<Peer>,
-    /// Where it ended, unless it began again.
-    pub ended: Option<(Option<Arc<str>>, Position)>,
-    pub recoveries: u64,
-    /// It lists a port, and that is an Ethernet port.
-    pub is_ethernet: bool,
-}
+/// Of all runs together.
+const MOST_REPORTS: usize = 16_384;
+/// Of each kind: hosts' addresses, controllers and listed devices.
+const MOST_NAMES: usize = 16_384;
+const MOST_DEVICES: usize = 256;
+/// A heading is taken for that of the lines within this many after it.
+const HEADING_LINES: u64 = 60;
 
 #[derive(Default)]
 pub struct LogRuns {
     /// In the order of their first lines.
     pub runs: Vec<LogRun>,
     /// The software that the log shows to run over RDMA.
-    pub consumers: Vec<Software>,
+    pub rdma_users: Vec<Software>,
+    pub link_layers: BTreeSet<LinkLayer>,
+    /// Whose each address is.
+    pub hosts: BTreeMap<IpAddr, Name>,
+    /// The devices of a listing in its order, each with whether a port of it is active.
+    pub devices: Vec<(Device, bool)>,
     /// A listing shows a port that has a link.
     pub some_port_is_up: bool,
-    files: usize,
+    /// The only file needs no name.
     pub file: Option<Arc<str>>,
+    files: usize,
+    reports: usize,
+    /// The target of each NVMe controller.
+    targets: BTreeMap<Name, Peer>,
+    heading: Option<(u64, Subject, Context)>,
 }
 
 impl LogRuns {
     /// The lines that follow are of another file.
     pub fn begin_file(&mut self, name: Option<String>) {
-        (self.files, self.file) = (self.files + 1, name.map(Arc::from));
+        (self.files, self.file, self.heading) = (self.files + 1, name.map(Arc::from), None);
     }
 
     /// Takes in a message: each of its mentions once, with what that one shows.
-    pub fn add<'a>(
-        &mut self,
-        message: &LogMessage,
-        mentions: impl Iterator<Item = (&'a Mention, Option<LineMeaning>)>,
-    ) {
+    pub fn add(&mut self, message: &LogMessage, mentions: &[(&Mention, Option<LineMeaning>)]) {
+        self.learn_names(message);
         let mut joined = Vec::new();
-        for (mention, meaning) in mentions {
+        for &(mention, meaning) in mentions {
             let position = Position { file: self.files, line: mention.line, clock: message.clock };
             self.note(message, mention.sign, position);
             let Some(meaning) = meaning else { continue };
+            let message = &self.completed(message, mention.line);
             let index = self.run_for(meaning, message, mention, position);
+            let run = &mut self.runs[index];
+            run.note_counter(mention.sign);
             if !joined.contains(&index) {
                 let start = Position { line: message.mentions[0].line, ..position };
-                self.runs[index].add(message, mention, start, joined.is_empty());
+                run.add(message, mention, start, joined.is_empty());
+                if self.reports < MOST_REPORTS {
+                    self.reports += usize::from(run.add_report(message, mention, start));
+                }
                 joined.push(index);
             }
         }
     }
 
+    fn learn_names(&mut self, LogMessage { subject, context, .. }: &LogMessage) {
+        self.link_layers.extend(context.link_layer);
+        if self.hosts.len() < MOST_NAMES {
+            self.hosts.extend(context.own_addr.zip(context.host.clone()));
+        }
+        if self.targets.len() < MOST_NAMES {
+            self.targets.extend(context.controller.clone().zip(subject.peer));
+        }
+    }
+
+    /// The message, with what earlier lines tell of whose it is.
+    fn completed(&self, message: &LogMessage, line: u64) -> LogMessage {
+        let mut message = message.clone();
+        let LogMessage { subject, context, .. } = &mut message;
+        let target = context.controller.as_ref().and_then(|name| self.targets.get(name));
+        subject.peer = subject.peer.or(target.copied());
+        if let Some((start, heading_subject, heading)) = &self.heading {
+            let is_under = match context.software {
+                Some(software) => heading.software == Some(software),
+                None => line.saturating_sub(*start) <= HEADING_LINES,
+            };
+            if is_under && !context.is_of_another_host(heading) {
+                subject.fill_from(heading_subject);
+                context.fill_from(heading);
+            }
+        }
+        message
+    }
+
     /// Takes in what a mention says other than a fault.
-    fn note(&mut self, message: &LogMessage, sign: Statement, position: Position) {
-        match sign {
-            Statement::Uses(consumer) if !self.consumers.contains(&consumer) => {
-                self.consumers.push(consumer)
+    fn note(&mut self, message: &LogMessage, statement: Statement, position: Position) {
+        match statement {
+            Statement::Uses(software) if !self.rdma_users.contains(&software) => {
+                self.rdma_users.push(software)
+            }
+            Statement::Heading => {
+                self.heading =
+                    Some((position.line, message.subject.clone(), message.context.clone()))
+            }
+            Statement::ListsDevice if self.devices.len() < MOST_DEVICES => {
+                self.devices.extend(message.subject.device.clone().map(|device| (device, false)))
             }
             Statement::Over(cause) => self.end(cause, message, position),
             Statement::States(Code::Async(AsyncEvent::PORT_ACTIVE)) => {
                 self.end(Cause::PortDown, message, position)
             }
             Statement::States(Code::Port(state)) => {
-                self.some_port_is_up |= state.0 > PortState::DOWN.0
+                self.some_port_is_up |= state.0 > PortState::DOWN.0;
+                if let Some((_, is_active)) = self.devices.last_mut() {
+                    *is_active |= state == PortState::ACTIVE;
+                }
             }
             // A listing gives the link layer after the state.
             Statement::EthernetPort => {
-                let is_listed = |run: &&mut LogRun| {
-                    run.lists_a_port() && run.subject.device == message.subject.device
-                };
-                self.runs
-                    .last_mut()
-                    .filter(is_listed)
-                    .into_iter()
-                    .for_each(|run| run.is_ethernet = true);
+                if let Some(run) = self.runs.last_mut().filter(|run| run.lists_a_port()) {
+                    run.is_ethernet |= run.subject.device == message.subject.device;
+                }
             }
             _ => {}
         }
@@ -146,12 +141,13 @@ impl LogRuns {
 
     fn end(&mut self, cause: Cause, message: &LogMessage, position: Position) {
         let is_ended = |run: &&mut LogRun| {
-            let is_same_peer = run
-                .subject
-                .addr()
-                .zip(message.subject.addr())
-                .is_none_or(|(own, other)| own == other);
-            run.meaning.reading.cause == cause && run.is_of_same_link(message) && is_same_peer
+            let peers = run.subject.addr().zip(message.subject.addr());
+            // An archive may hold a log's rotations in any order.
+            let is_later = run.last.file == position.file || !position.is_before(run.last);
+            run.cause() == cause
+                && run.is_of_same_link(message)
+                && peers.is_none_or(|(own, other)| own == other)
+                && is_later
         };
         if let Some(run) = self.runs.iter_mut().rev().find(is_ended) {
             run.recoveries += u64::from(run.ended.is_none());
@@ -169,7 +165,7 @@ impl LogRuns {
         let is_full = self.runs.len() >= MOST_RUNS;
         let is_alike = |run: &LogRun| {
             run.meaning == meaning
-                && is_same_kind(run.sign, mention.sign)
+                && is_same_kind(run.statement, mention.sign)
                 && (is_full || run.is_of_same_link(message))
         };
         let continues = |&index: &usize| {
@@ -177,86 +173,9 @@ impl LogRuns {
             is_full || (last.file == position.file && last.is_near(position))
         };
         self.runs.iter().rposition(is_alike).filter(continues).unwrap_or_else(|| {
-            self.runs.push(LogRun {
-                meaning,
-                sign: mention.sign,
-                detail: detail(message, mention),
-                subject: Subject::default(),
-                file: self.file.clone(),
-                first: position,
-                last: position,
-                quotes: Vec::new(),
-                truncated: false,
-                messages: 0,
-                flushes: 0,
-                peers: BTreeSet::new(),
-                ended: None,
-                recoveries: 0,
-                is_ethernet: false,
-            });
+            self.runs.push(LogRun::new(meaning, message, mention, self.file.clone(), position));
             self.runs.len() - 1
         })
-    }
-}
-
-impl LogRun {
-    /// Adds a message, which no other run may count if this one `counts` it.
-    fn add(&mut self, message: &LogMessage, mention: &Mention, position: Position, counts: bool) {
-        let status = match mention.sign {
-            Statement::States(Code::Status(status)) => Some(status),
-            _ => None,
-        };
-        (self.last, self.ended) = (position, None);
-        self.messages += u64::from(counts);
-        self.flushes += u64::from(status == Some(WcStatus::WR_FLUSH_ERR));
-        self.subject.fill_from(&message.subject);
-        self.peers
-            .extend(message.subject.peer.map(Peer::host).filter(|_| self.peers.len() < MOST_PEERS));
-        let shape = shape(message);
-        if let Some(quote) = self.quotes.iter_mut().find(|quote| quote.shape == shape) {
-            quote.count += 1;
-        } else if self.quotes.len() < MOST_QUOTES {
-            self.quotes.push(Quote {
-                position,
-                text: message.quote(mention),
-                status,
-                shape,
-                count: 1,
-            });
-        } else {
-            self.truncated = true;
-        }
-    }
-
-    /// Whether it comes from a listing of ports, and not from an event.
-    pub fn lists_a_port(&self) -> bool {
-        matches!(self.sign, Statement::States(Code::Port(_)))
-    }
-
-    /// Whether it names as many peers as are kept.
-    pub fn has_more_peers(&self) -> bool {
-        self.peers.len() >= MOST_PEERS
-    }
-
-    /// Files that are given together are taken to tell of one time, whatever their hosts' clocks say.
-    pub fn is_near(&self, other: &Self) -> bool {
-        let (early, late) =
-            if self.first.line <= other.first.line { (self, other) } else { (other, self) };
-        self.first.file != other.first.file
-            || late.first.line <= early.last.line
-            || early.last.is_near(late.first)
-            || early.last.is_pasted_before(late.first)
-    }
-
-    pub fn ended_before(&self, other: &Self) -> bool {
-        self.ended.as_ref().is_some_and(|(_, end)| end.order() < other.first.order())
-    }
-
-    /// Each link goes down and up by itself; other causes are not told apart by device.
-    fn is_of_same_link(&self, message: &LogMessage) -> bool {
-        let devices = self.subject.device.as_ref().zip(message.subject.device.as_ref());
-        (self.meaning.reading.cause != Cause::PortDown && !self.lists_a_port())
-            || devices.is_none_or(|(own, other)| own.name == other.name && own.port == other.port)
     }
 }
 
@@ -265,27 +184,7 @@ fn is_same_kind(a: Statement, b: Statement) -> bool {
         (Statement::States(a), Statement::States(b)) => {
             std::mem::discriminant(&a) == std::mem::discriminant(&b)
         }
+        (Statement::Counts(..), Statement::Counts(..)) => true,
         _ => a == b,
     }
-}
-
-/// The value that goes with a mention's own.
-fn detail(message: &LogMessage, mention: &Mention) -> Option<Code> {
-    message.values_near(mention).find(|value| match mention.sign {
-        Statement::States(Code::Status(_)) => matches!(value, Code::Vendor(1..)),
-        Statement::States(Code::Cm(_)) => matches!(value, Code::Reject(_) | Code::Errno(_)),
-        Statement::Failed(_) => matches!(value, Code::Errno(_)),
-        _ => false,
-    })
-}
-
-/// A hash of the codes that a message states, and of its words that have no digit.
-fn shape(message: &LogMessage) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    for value in message.mentions.iter().filter_map(|mention| mention.sign.value()) {
-        hasher.write_u32(value.parts().1);
-    }
-    let words = message.text.as_bytes().split(|byte| !byte.is_ascii_alphanumeric());
-    words.filter(|word| !word.iter().any(u8::is_ascii_digit)).for_each(|word| hasher.write(word));
-    hasher.finish()
 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 pub use self::join::common_to;
-pub use self::log_runs::{LogRun, LogRuns, Quote};
+pub use self::log_runs::{Focus, LogRun, LogRuns, Quote};
 pub use self::network::{Connection, Network, UsedPort};
 use self::qps::QpTable;
 pub use self::qps::{PortId, QpId, QpRecord, port_of, qp_of};

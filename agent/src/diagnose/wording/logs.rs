@@ -1,75 +1,79 @@
 //! The finding of a log: what its lines state, and the lines themselves as evidence.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Description;
+use super::phrases::{count_of, list_of};
 use crate::diagnose::incidents::Incident;
 use crate::diagnose::signal::Signal;
-use crate::diagnose::state::{LogRun, Quote};
-use crate::knowledge::drivers;
-use crate::model::fact::{Call, Code, Significance, Statement, place};
-use crate::model::{Cause, CmEvent, Evidence};
+use crate::diagnose::state::{Focus, LogRun, Quote};
+use crate::knowledge::{drivers, remedies};
+use crate::model::fact::{Call, Code, Significance, Software, Statement, place};
+use crate::model::{Cause, CmEvent, Evidence, PortState};
 
 const MOST_EVIDENCE: usize = 8;
+const DAY_SECONDS: u64 = 86_400;
 
 pub fn describe(root: &LogRun, incident: &Incident) -> Description {
     let runs: Vec<&LogRun> = incident.parts.iter().filter_map(Signal::log_run).collect();
-    let mut text = statement(root);
-    match incident.peers.len() {
-        0 | 1 => {}
-        count if runs.iter().any(|run| run.has_more_peers()) => {
-            text += &format!(" The lines name {count} peers or more.")
-        }
-        count => text += &format!(" The lines name {count} peers."),
+    let focus = Focus::of(root, &runs);
+    let counters = counters(&runs);
+    let sentences = [
+        statement(root, &focus),
+        counters.clone(),
+        where_logged(&focus),
+        peer(&focus),
+        other_hosts(&focus),
+        flushes(incident),
+        recovery(root, &runs),
+        root.age.map(|age| {
+            let days = count_of(age.div_ceil(DAY_SECONDS), "day");
+            format!("This was up to {days} before the latest failure in the input, and is not taken for its cause.")
+        }),
+    ];
+    let mut steps = remedies::next_steps(root.cause(), &focus.subject, &focus.context);
+    if counters.is_some() {
+        steps.insert(steps.len().saturating_sub(1), "Read the counters again after a minute of traffic: only those that rise show a fault now.".into());
     }
-    match (incident.cause(), incident.flushes) {
-        (Cause::FlushOnly, _) => {
-            text += " A flush is only the aftermath, and the first error is not among these lines."
-        }
-        (_, None) => {}
-        (_, Some(1)) => text += " One more request was discarded as a result.",
-        (_, Some(flushes)) => {
-            text += &format!(" {flushes} more requests were discarded as a result.")
-        }
-    }
-    let of_its_cause = runs.iter().filter(|run| run.meaning.reading.cause == incident.cause());
-    if let Some((file, end)) =
-        of_its_cause.max_by_key(|run| run.last.order()).and_then(|run| run.ended.as_ref())
+    if root.cause() != Cause::LinkErrors && runs.iter().any(|run| run.cause() == Cause::LinkErrors)
     {
-        text += &format!(" It recovered at {}.", place(file.as_deref(), end.line));
+        steps.push(format!("For the link's errors: {}", Cause::LinkErrors.article().remedy));
     }
-    let quotes = distinct_quotes(&runs);
+    let quotes = distinct_quotes(&runs, &focus);
     // What the failure would have meant without a line that is normal by itself remains possible.
-    let otherwise =
-        incident.parts.iter().map(Signal::cause).find(|&cause| cause != incident.cause());
+    let otherwise = runs.iter().map(|run| run.cause()).find(|&cause| cause != root.cause());
     Description {
         truncated: quotes.len() > MOST_EVIDENCE || runs.iter().any(|run| run.truncated),
         evidence: quotes.into_iter().take(MOST_EVIDENCE).map(evidence).collect(),
         alternative: otherwise.filter(|_| root.meaning.weight == Significance::Hint),
-        ..Description::sentence(text)
+        ..Description::sentence(sentences.into_iter().flatten().collect::<Vec<_>>().join(" "))
+            .advising(steps)
     }
 }
 
 /// What the run's first line says, with its codes decoded.
-fn statement(run: &LogRun) -> String {
-    let decoded = |value: Code| format!("{value}, {}", value.meaning(run.subject.driver_name()));
-    match (run.sign, run.detail) {
-        _ if run.meaning.reading.cause == Cause::LinkFlapping && run.recoveries > 0 => {
+fn statement(run: &LogRun, focus: &Focus) -> Option<String> {
+    let driver = run.subject.driver_name().or(run.context.driver);
+    let decoded = |code: Code| format!("{code}, {}", code.meaning(driver));
+    let adapter =
+        focus.context.better_device.as_ref().map(|name| format!(" The real adapter is {name}."));
+    Some(match (run.statement, run.detail) {
+        _ if !run.meaning.words.is_empty() => {
+            format!("{}{}", run.meaning.words, adapter.unwrap_or_default())
+        }
+        _ if run.cause() == Cause::LinkFlapping && run.recoveries > 0 => {
             format!("A link went down and came back {} times.", run.recoveries)
         }
-        _ if run.meaning.reading.cause == Cause::Harmless && run.lists_a_port() => {
-            "A port is down while another has a link. That is no fault if it is unused.".into()
-        }
-        _ if run.is_ethernet
-            && run.sign != Statement::States(Code::Port(crate::model::PortState::DOWN)) =>
+        (Statement::States(Code::Port(state)), _)
+            if run.is_ethernet && state != PortState::DOWN =>
         {
             "An Ethernet port has a link, and its driver has not activated it.".into()
         }
-        (Statement::States(value), detail) => {
+        (Statement::States(code), detail) => {
             let label =
                 if matches!(detail, Some(Code::Vendor(_))) { "Vendor code" } else { "Reason:" };
             let detail = detail.map(|detail| format!(" {label} {}.", decoded(detail)));
-            format!("{}: {}.{}", what_failed(value), decoded(value), detail.unwrap_or_default())
+            format!("{}: {}.{}", what_failed(code), decoded(code), detail.unwrap_or_default())
         }
         (Statement::Failed(call), Some(errno)) => {
             format!("{}: {}.", failed_call(call), decoded(errno))
@@ -77,8 +81,114 @@ fn statement(run: &LogRun) -> String {
         (Statement::Failed(call), None) => {
             format!("{}, and the line does not say why.", failed_call(call))
         }
-        _ => run.meaning.words.to_owned(),
+        _ => return None,
+    })
+}
+
+fn counters(runs: &[&LogRun]) -> Option<String> {
+    let counters: BTreeMap<_, _> = runs.iter().flat_map(|run| &run.counters).collect();
+    let values: Vec<String> =
+        counters.iter().map(|(name, value)| format!("{name} is {value}")).collect();
+    (!values.is_empty())
+        .then(|| format!("A port has counted errors, which may be old: {}.", values.join(", ")))
+}
+
+fn where_logged(Focus { context, .. }: &Focus) -> Option<String> {
+    let parts = [
+        context.rank.map(|rank| format!(" by rank {rank}")),
+        context.host.as_ref().map(|host| format!(" on {host}")),
+        context
+            .pci_address
+            .as_ref()
+            .map(|address| format!(" for the adapter at PCI address {address}")),
+        context.guid_port.map(|port| format!(" for port {port}")),
+        context.guid.as_ref().map(|guid| format!(" at GUID {guid}")),
+        context.node_name.as_ref().map(|name| format!(" ({name})")),
+    ];
+    let place: String = parts.into_iter().flatten().collect();
+    let controller =
+        context.controller.as_ref().map(|name| format!("It hit the NVMe controller {name}."));
+    let sentences: Vec<String> = (!place.is_empty())
+        .then(|| format!("It was logged{place}."))
+        .into_iter()
+        .chain(controller)
+        .collect();
+    (!sentences.is_empty()).then(|| sentences.join(" "))
+}
+
+fn peer(focus: &Focus) -> Option<String> {
+    let Focus { subject, context, peers, blamers, reporters, .. } = focus;
+    let name = match (&context.peer_host, subject.peer) {
+        (Some(host), Some(peer)) if host != peer.host().to_string() => {
+            format!("{host} (RDMA address {peer})")
+        }
+        (Some(host), None) if host.parse::<std::net::IpAddr>().is_ok() => {
+            format!("the host {host} (its bootstrap address, which need not be its RDMA address)")
+        }
+        (Some(host), _) => host.to_string(),
+        (None, peer) => peer?.to_string(),
+    };
+    let device =
+        context.peer_device.as_ref().map(|it| format!(", on its device {it}")).unwrap_or_default();
+    Some(match (peers, blamers) {
+        (_, 2..) => format!(
+            "{blamers} of the {reporters} {}s that report a failure name the same peer: {name}{device}.",
+            reporter(focus)
+        ),
+        (2.., _) => format!("The lines name {peers} peers, first {name}{device}."),
+        // The finding's heading has the address.
+        _ if context.peer_host.is_none() && device.is_empty() => return None,
+        _ => format!("The peer is {name}{device}."),
+    })
+}
+
+fn other_hosts(focus: &Focus) -> Option<String> {
+    let victims = count_of(focus.reporters_elsewhere as u64, reporter(focus));
+    let hosts = list_of(&focus.other_hosts);
+    match focus.other_hosts.len() {
+        0 => None,
+        _ if reporter(focus) == "rank" => {
+            Some(format!("{victims} on other hosts failed too: {hosts}."))
+        }
+        _ => Some(format!("It also shows in the lines of {hosts}.")),
     }
+}
+
+fn reporter(Focus { context, .. }: &Focus) -> &'static str {
+    let is_job = matches!(
+        context.software,
+        Some(Software::Nccl | Software::Mpi | Software::Ucx | Software::Nvshmem)
+    );
+    if is_job || context.rank.is_some() { "rank" } else { "log" }
+}
+
+fn flushes(incident: &Incident) -> Option<String> {
+    Some(match (incident.cause(), incident.flushes) {
+        (Cause::FlushOnly, _) => {
+            "A flush is only the aftermath, and the first error is not among these lines.".into()
+        }
+        (_, Some(1)) => "One more request was discarded as a result.".into(),
+        (_, flushes) => format!("{} more requests were discarded as a result.", flushes?),
+    })
+}
+
+/// A recovery is no comfort if the fault came back.
+fn recovery(root: &LogRun, runs: &[&LogRun]) -> Option<String> {
+    let of_its_cause = || runs.iter().filter(|run| run.meaning == root.meaning);
+    let recoveries: u64 = of_its_cause().map(|run| run.recoveries).sum();
+    let last = of_its_cause()
+        .reduce(|last, run| if last.last.is_before(run.last) { run } else { last })?;
+    let (file, end) = last.ended.as_ref()?;
+    let place = place(file.as_deref(), end.line);
+    Some(match recoveries {
+        _ if runs.iter().any(|run| run.cause() != Cause::Harmless && end.is_before(run.last)) => {
+            format!("More failures follow its recovery at {place}, so it may not be over.")
+        }
+        2.. => format!(
+            "It keeps coming back: it failed and recovered {recoveries} times, last at {place}."
+        ),
+        _ => format!("It recovered at {place}."),
+    })
 }
 
 fn what_failed(value: Code) -> &'static str {
@@ -117,8 +227,8 @@ fn failed_call(call: Call) -> &'static str {
 /// A kind of line: its file, its first instance, and how often it came.
 type Cited<'a> = (Option<&'a str>, &'a Quote, u64);
 
-/// Each kind of line once: the root's first, then in the order of the log.
-fn distinct_quotes<'a>(runs: &[&'a LogRun]) -> Vec<Cited<'a>> {
+/// Each kind of line once: the one in focus first, then in the order of the log.
+fn distinct_quotes<'a>(runs: &[&'a LogRun], focus: &Focus<'a>) -> Vec<Cited<'a>> {
     let cited =
         |run: &&'a LogRun| run.quotes.iter().map(|quote| (run.file.as_deref(), quote, quote.count));
     let mut quotes: Vec<Cited> = runs.iter().flat_map(cited).collect();
@@ -135,6 +245,11 @@ fn distinct_quotes<'a>(runs: &[&'a LogRun]) -> Vec<Cited<'a>> {
             Some((.., total)) => *total += count,
             None => distinct.push((file, quote, count)),
         }
+    }
+    if let Some((file, quote)) = focus.quote.filter(|(_, quote)| quote.position.line > 0) {
+        let like = distinct.iter().position(|(_, like, _)| like.shape == quote.shape);
+        let count = like.map_or(1, |index| distinct.remove(index).2);
+        distinct.insert(0, (file, quote, count));
     }
     distinct
 }

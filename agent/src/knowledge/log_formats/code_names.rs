@@ -71,6 +71,8 @@ const OTHERS: &[(&str, Code)] = &[
     ("!port_active (4)", Code::Port(PortState::ACTIVE)),
 ];
 
+const ASYNC_LEADS: &[&str] = &["async event", "async error"];
+
 struct Name {
     text: String,
     value: Code,
@@ -114,6 +116,26 @@ static NAMES: LazyLock<Vec<Name>> = LazyLock::new(|| {
     };
     names.into_iter().map(name).collect()
 });
+
+/// Texts of which a message holds one if it names a code and has no word of RDMA's.
+pub fn keywords() -> impl Iterator<Item = String> {
+    let of_names = NAMES.iter().filter_map(|name| match name.value {
+        _ if name.distinct => Some(name.text.clone()),
+        Code::Status(status) if !needs_rdma_word(status) => Some(name.text.clone()),
+        Code::Cm(event) => Some(format!("{} ({}): status", name.text, event.0)),
+        _ => None,
+    });
+    of_names.chain(ASYNC_LEADS.iter().map(|&lead| lead.to_owned()))
+}
+
+/// Its string is too common to count beside its number alone.
+fn needs_rdma_word(status: WcStatus) -> bool {
+    use WcStatus as S;
+    matches!(
+        status,
+        S::FATAL_ERR | S::GENERAL_ERR | S::SUCCESS | S::REM_ABORT_ERR | S::WR_FLUSH_ERR
+    )
+}
 
 /// The status that has this string.
 pub fn status_called(text: &str) -> Option<WcStatus> {
@@ -172,10 +194,7 @@ fn is_meant(
             (numbered || led_by(&["status", "completion"])) && of_rdma()
         }
         Code::Status(_) => numbered || led_by(&["completion", "wc", "work request"]) || of_rdma(),
-        Code::Async(_) => {
-            led_by(&["async event", "async error"])
-                || ((numbered || led_by(&["event"])) && of_rdma())
-        }
+        Code::Async(_) => led_by(ASYNC_LEADS) || ((numbered || led_by(&["event"])) && of_rdma()),
         Code::Cm(_) => {
             let is_event = words(before).last().is_some_and(|(_, word)| word == "event")
                 || after.starts_with(" event");

@@ -10,6 +10,9 @@ pub const FORMATS: &[Format] = &[
     codes(&[
         (r"got completion (?:from peer \S+ )?with (?:error |status=)(?:\w+\()?{status}", "NCCL WARN NET/IB : Got completion from peer 192.0.2.7<4100> with status=12 opcode=0 len=0 vendor err 129 (Recv)"),
     ]),
+    states(Statement::Context, &[
+        (r"nccl info (?:bootstrap ?:|net/ib ?:) using ", "node-a:4211:4211 [0] NCCL INFO Bootstrap : Using eth0:192.0.2.11<0>"),
+    ]),
     states(Statement::Uses(Software::Nccl), &[
         (r"net/ib ?: (?:no device|unable to|call to devices)", "NCCL INFO NET/IB : No device found."),
         (r"nccl \w+ failed to open libibverbs", "NCCL INFO Failed to open libibverbs.so[.1]"),
@@ -55,6 +58,10 @@ pub const FORMATS: &[Format] = &[
         (r"no supported sockaddr auxiliary transports found", "UCX  ERROR no supported sockaddr auxiliary transports found for mlx5_0:1"),
     ]),
 
+    shows(Symptom, Hypothesis::possible(Harmless, &[TcpFallback]), "What failed is a connection of UCX's TCP transport. No line shows a fault in RDMA, or that RDMA was in use.", &[
+        (r"ucx error tcp_ep \w+ (?P<ignored>.{0,120})", "tcp_ep.c:1260 UCX  ERROR tcp_ep 0x3c000370 (state=CONNECTED): send(110) failed: Input/output error"),
+    ]),
+
     // Open MPI
     codes(&[
         (r"status number {status} for wr_id", "btl_openib: error polling LP CQ with status RETRY EXCEEDED ERROR status number 12 for wr_id 1a opcode 0"),
@@ -84,6 +91,9 @@ pub const FORMATS: &[Format] = &[
     ]),
 
     // NVSHMEM, Intel MPI and PSM
+    shows(Hint, Hypothesis::likely(NoDevice, &[WrongDevice]), "NVSHMEM passed over this device, because its IBGDA and DEVX transports work only on mlx5 adapters, and was left without one.", &[
+        (r"device {device} is not enumerated as an mlx5 device", "WARN: device erdma_0 is not enumerated as an mlx5 device. Skipping..."),
+    ]),
     shows(Symptom, Hypothesis::possible(NoDevice, &[WrongDevice, GpuMemoryRegistration]), "NVSHMEM could not start an RDMA transport.", &[
         (r"init failed for (?:remote )?transport: ib(?:gda|rc|devx)", "WARN: device erdma_0 is not enumerated as an mlx5 device. Skipping...\ninit failed for transport: IBGDA"),
     ]),
@@ -98,6 +108,7 @@ pub const FORMATS: &[Format] = &[
     ]),
 
     // libfabric
+    codes(&[(r":efa:cq:…\berr: {errno}, message: .{0,400}?\({vendor}\)", "libfabric:1:2::efa:cq:efa_rdm_txe_handle_error():737<warn> err: 5, message: Invalid address (7)")]),
     shows(Fault, Hypothesis::likely(PeerUnreachable, &[PathBlocked]), "The peer's EFA device does not answer.", &[
         (r"\bun(?:responsive|reachable) (?:remote|receiver)\b", "NCCL WARN NET/OFI Request completed with error. RC: 113. Error: 15 (Unreachable remote - never received a response)"),
     ]),
@@ -108,6 +119,7 @@ pub const FORMATS: &[Format] = &[
         (r"bad queue pair \(qp\) number", "libfabric:efa:cq: Bad queue pair (QP) number (QP does not exist or is in error state)"),
     ]),
     shows(Fault, Hypothesis::confirmed(RemoteAccess), "The peer's memory is not registered for this request.", &[
+        (r":efa:cq:…message: invalid address", "libfabric:1:2::efa:cq:efa_rdm_txe_handle_error():737<warn> err: 5, message: Invalid address"),
         (r"remote memory registration is invalid", "libfabric:efa:cq: Remote memory registration is invalid"),
     ]),
     shows(Fault, Hypothesis::confirmed(LocalProtection), "A local buffer is not registered for this request.", &[

@@ -51,6 +51,12 @@ pub const FORMATS: &[Format] = &[
         (r"{device}:? port: {port} link active", "mlx5_core 0000:3b:00.0 mlx5_0: Port: 1 Link ACTIVE"),
     ]),
 
+    shows(Symptom, Hypothesis::likely(Harmless, &[]), "The PCIe slot does not say how much power it gives. The driver notes that at boot, and the adapter works.", &[
+        (r"slot power capability was not advertised", "mlx5_core 0000:3b:00.0: mlx5_pcie_event:297:(pid 11): PCIe slot power capability was not advertised."),
+    ]),
+    failed(Call::Transition, &[(r"failed to modify hw qp", "infiniband bnxt_re0: Failed to modify HW QP")]),
+    failed(Call::Other, &[(r"failed to drain (?:send|recv) queue", "failed to drain send queue: -110")]),
+
     // Loading modules
     shows(Fault, Hypothesis::likely(ModuleMismatch, &[ModuleMissing]), "The kernel refuses to load an RDMA module.", &[
         (r"(?:could not|error) insert(?:ing)? (?:module )?\S*(?:rdma|ib_|_ib|o2ib|mlx[45]|peer_?mem)\S*(?: \(\S+\))?:? (?:invalid argument|unknown symbol|invalid module|invalid param|exec format)", "modprobe: ERROR: could not insert 'rpcrdma': Invalid argument"),
@@ -105,6 +111,12 @@ pub const FORMATS: &[Format] = &[
     shows(Fault, Hypothesis::likely(ServerNotResponding, &[PeerUnreachable, PeerClosed]), "An NFS server that is reached over RDMA does not answer.", &[
         (r"nfs: server \S+ not responding", "nfs: server 192.0.2.10 not responding, still trying"),
     ]).only_if(Software::Nfs),
+    shows(Symptom, Hypothesis::possible(PeerClosed, &[]), "The NFS server lost a client's connection.", &[
+        (r"nfsd: peername failed \(err {errno}", "nfsd: peername failed (err 107)!"),
+    ]).only_if(Software::Nfs),
+    shows(Symptom, Hypothesis::possible(Harmless, &[]), "These are the statistics of an NFS mount that runs over RDMA. They are totals, which cannot show whether it hangs now: rdmatrace postmortem can.", &[
+        (r"xprt: rdma \d+ \d+ \d+", "xprt:   rdma 0 0 5808 62 0 494490723 494490687 36"),
+    ]),
     states(Statement::Over(ServerNotResponding), &[(r"nfs: server \S+ ok\b", "nfs: server 192.0.2.10 OK")]),
     shows(Fault, Hypothesis::confirmed(DeviceRemoved), "The device under an NFS mount was removed.", &[
         (r"rpcrdma: removing device", "rpcrdma: removing device mlx5_0 for 192.0.2.10:20049"),
@@ -131,6 +143,7 @@ pub const FORMATS: &[Format] = &[
     shows(Symptom, Hypothesis::possible(ModuleMissing, &[ModuleMismatch, InvalidRequest]), "The kernel refuses to connect NVMe over RDMA; dmesg says why.", &[
         (r"/dev/nvme-fabrics: (?:invalid argument|no such file)", "Failed to write to /dev/nvme-fabrics: Invalid argument"),
     ]).under(Section::NvmeCommand),
+    states(Statement::Context, &[(r"nvme nvme\d+: new ctrl: ", "nvme nvme2: new ctrl: NQN \"testnqn\", addr 192.0.2.10:4420")]),
     states(Statement::Uses(Software::Nvme), &[
         (r"nvmet_rdma: ", "nvmet_rdma: enabling port 1 (192.0.2.10:4420)"),
         (r"nvme nvme\d+: …(?:rdma|for cqe|connect rejected)", "nvme nvme1: RECV for CQE 0x00000000a1b2c3d4 failed with status WR flushed (5)"),
@@ -173,6 +186,11 @@ pub const FORMATS: &[Format] = &[
     failed(Call::MapKernelMemory, &[
         (r"(?:iser\w*|ib_srp): failed to map (?:sg|data)", "scsi host7: ib_srp: Failed to map data (-12)"),
     ]),
+    states(Statement::Heading, &[(r"cifs: attempting to mount ", "CIFS: Attempting to mount //192.0.2.10/share")]),
+    shows(Symptom, Hypothesis::likely(Harmless, &[]), "SMB Direct tries iWARP's port, 5445, before 445. On RoCE and InfiniBand that first try always fails.", &[
+        (r"rdma_connect failed port=5445", "CIFS: VFS: _smbd_get_connection:1634 rdma_connect failed port=5445"),
+    ]),
+    states(Statement::Over(PeerClosed), &[(r"rdma transport re-established", "CIFS: VFS: RDMA transport re-established")]),
     shows(Symptom, Hypothesis::possible(PeerClosed, &[PeerUnreachable]), "An SMB Direct connection ended while a reply was awaited.", &[
         (r"smbd_recv\S* disconnected", "CIFS: VFS: smbd_recv_buf:1865 disconnected"),
     ]),

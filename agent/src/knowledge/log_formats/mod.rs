@@ -7,12 +7,15 @@
 pub mod code_names;
 mod common;
 mod compute;
+pub mod counters;
 mod kernel;
+pub mod keywords;
 pub mod pattern;
 mod phrases;
 mod storage;
 mod tools;
 
+use super::{kernel_log, log_words};
 use crate::model::Hypothesis;
 use crate::model::fact::{Call, LineMeaning, Significance, Software, Statement};
 
@@ -50,13 +53,15 @@ pub enum Section {
     NvmeCommand,
     /// The answer to `ibv_devinfo`.
     Devinfo,
+    /// The table that perftest prints.
+    Results,
 }
 
 impl Section {
     /// How many lines it may have.
     pub fn lines(self) -> u64 {
         match self {
-            Self::Cqe => 12,
+            Self::Cqe | Self::Results => 12,
             Self::Ports => 24,
             Self::NfsCommand | Self::NvmeCommand | Self::Devinfo => 8,
         }
@@ -75,6 +80,14 @@ pub fn all() -> impl Iterator<Item = &'static Format> {
     ]
     .into_iter()
     .flatten()
+}
+
+/// Folded texts, of which every message that is recognised outside a section holds one.
+pub fn all_keywords() -> Vec<String> {
+    let phrases =
+        kernel_log::phrases().map(|(phrase, _)| phrase).chain([kernel_log::FAILED_ALLOCATION]);
+    let plain = code_names::keywords().chain(log_words::keywords()).map(|it| keywords::fold(&it));
+    pattern::keywords().chain(phrases.map(keywords::of_phrase)).chain(plain).collect()
 }
 
 const fn row(kind: RowKind, lines: Lines) -> Format {

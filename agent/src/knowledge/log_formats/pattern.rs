@@ -1,13 +1,13 @@
-//! The patterns of the formats. Each is compiled when a line first holds its cue, which is its
-//! longest run of plain text.
+//! The patterns of the formats. Each is compiled when a message first holds one of its keywords.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
 use aho_corasick::AhoCorasick;
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::Format;
+use super::{Format, counters, keywords};
 
 /// What a `{name}` in a pattern matches.
 const SLOTS: &[(&str, &str)] = &[
@@ -24,6 +24,7 @@ const SLOTS: &[(&str, &str)] = &[
     ("state", r"down\b|init(?:ializing|ialize)?\b|armed\b|active\b|up\b"),
     ("device", r"[a-z][\w.-]*"),
     ("netdev", r"[a-z][\w.-]*"),
+    ("count", r"\d{1,19}\b"),
     ("port", r"\d{1,3}\b"),
 ];
 
@@ -34,6 +35,7 @@ const CANNOT: &str =
 pub struct Pattern {
     pub format: &'static Format,
     source: &'static str,
+    keywords: Vec<String>,
     regex: OnceLock<Option<Regex>>,
 }
 
@@ -65,100 +67,56 @@ impl Pattern {
 }
 
 pub fn compile(source: &str) -> Result<Regex, regex::Error> {
-    let source = spelled_out(source).replace('…', ".{0,120}?");
-    let expanded = SLOTS.iter().fold(source, |pattern, (name, shape)| {
-        pattern.replace(&format!("{{{name}}}"), &format!("(?P<{name}>{shape})"))
-    });
-    RegexBuilder::new(&expanded).unicode(false).build()
+    RegexBuilder::new(&expanded(source)).unicode(false).build()
 }
 
-/// Texts of which every match of the pattern holds one: its cue, or the choices that it begins with.
-pub fn cues(source: &str) -> Vec<String> {
-    let source = spelled_out(source);
-    let cue = cue(&source);
-    let group =
-        source.trim_start_matches(r"\b").strip_prefix("(?:").and_then(|it| it.split_once(')'));
-    let is_plain = |text: &str| text.chars().all(|c| c.is_ascii_lowercase() || " '|".contains(c));
-    match group {
-        Some((choices, rest))
-            if cue.len() < 4 && is_plain(choices) && !rest.starts_with(['?', '*', '{']) =>
-        {
-            choices.split('|').map(str::to_owned).collect()
-        }
-        _ => vec![cue],
-    }
-}
-
-fn spelled_out(source: &str) -> String {
-    source.replace("{cannot}", &format!("(?:{CANNOT})"))
-}
-
-/// The longest text that every match of the pattern holds. It may be empty.
-fn cue(source: &str) -> String {
-    let (mut runs, mut run, mut depth) = (Vec::new(), String::new(), 0);
-    let mut chars = source.chars().peekable();
-    while let Some(c) = chars.next() {
-        depth += i32::from("([{".contains(c)) - i32::from(")]}".contains(c));
-        let plain = match c {
-            '\\' => chars.next().filter(char::is_ascii_punctuation),
-            _ => Some(c).filter(|&c| !"()[]{}.?*+^$…".contains(c)),
-        };
-        let mut ahead = chars.clone();
-        let optional = match ahead.next() {
-            Some('{') => ahead.next().is_some_and(|c| c.is_ascii_digit()),
-            next => matches!(next, Some('?' | '*')),
-        };
-        match plain.filter(|_| depth == 0 && !optional) {
-            Some(c) => run.push(c),
-            None => runs.push(std::mem::take(&mut run)),
-        }
-    }
-    runs.into_iter().chain([run]).max_by_key(String::len).unwrap_or_default()
+/// The pattern as a plain regular expression.
+fn expanded(source: &str) -> String {
+    static COUNTERS: LazyLock<String> =
+        LazyLock::new(|| format!("(?P<counter>{})", counters::names().join("|")));
+    let source = source
+        .replace("{cannot}", &format!("(?:{CANNOT})"))
+        .replace("{counter}", &COUNTERS)
+        .replace('…', ".{0,120}?");
+    SLOTS.iter().filter(|(name, _)| source.contains(name)).fold(
+        source.clone(),
+        |pattern, (name, shape)| {
+            pattern.replace(&format!("{{{name}}}"), &format!("(?P<{name}>{shape})"))
+        },
+    )
 }
 
 static PATTERNS: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
-    super::all()
-        .flat_map(|format| {
-            format.lines.iter().map(move |(source, _)| Pattern {
-                format,
-                source,
-                regex: OnceLock::new(),
-            })
-        })
-        .collect()
+    let rows =
+        super::all().flat_map(|format| format.lines.iter().map(move |line| (format, line.0)));
+    rows.map(|(format, source)| {
+        let keywords = keywords::of_pattern(&expanded(source));
+        Pattern { format, source, keywords, regex: OnceLock::new() }
+    })
+    .collect()
 });
 
-/// The patterns whose cue is in a lower-case line, in the order of the tables.
-pub fn candidates(lower: &str) -> impl Iterator<Item = &'static Pattern> {
-    // With the search comes the pattern that each cue is of.
-    static CUES: LazyLock<Option<(AhoCorasick, Vec<usize>)>> = LazyLock::new(|| {
+/// The keywords of the patterns that need neither a heading nor a word of RDMA's beside them.
+pub fn keywords() -> impl Iterator<Item = String> {
+    let stand_alone =
+        PATTERNS.iter().filter(|it| it.format.under.is_none() && !it.format.needs_rdma_word);
+    stand_alone.flat_map(|pattern| pattern.keywords.clone())
+}
+
+/// The patterns that have a keyword in the text, in the order of the tables.
+pub fn candidates(text: &str) -> impl Iterator<Item = &'static Pattern> {
+    // With the search comes the pattern that each keyword is of.
+    static SEARCH: LazyLock<Option<(AhoCorasick, Vec<usize>)>> = LazyLock::new(|| {
         let patterns = PATTERNS.iter().enumerate();
-        let (texts, owners): (Vec<String>, _) = patterns
-            .flat_map(|(index, it)| cues(it.source).into_iter().map(move |cue| (cue, index)))
+        let (texts, owners): (Vec<&String>, _) = patterns
+            .flat_map(|(index, it)| it.keywords.iter().map(move |text| (text, index)))
             .unzip();
         Some((AhoCorasick::new(texts).ok()?, owners))
     });
-    let found = CUES.iter().flat_map(|(search, owners)| {
-        search
-            .find_overlapping_iter(lower)
-            .filter_map(|found| owners.get(found.pattern().as_usize()))
+    let folded = keywords::fold(&format!(" {text} "));
+    let found = SEARCH.iter().flat_map(|(search, owners)| {
+        search.find_overlapping_iter(&folded).filter_map(|it| owners.get(it.pattern().as_usize()))
     });
-    let mut indices: Vec<usize> = found.copied().collect();
-    indices.sort_unstable();
-    indices.dedup();
+    let indices: BTreeSet<usize> = found.copied().collect();
     indices.into_iter().filter_map(|index| PATTERNS.get(index))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_cue_is_text_that_every_match_holds() {
-        assert_eq!(cue(r"(?:a very long choice|b) wc\.status = {status}"), " wc.status = ");
-        assert_eq!(cue(r"\bno devices? found…[a-z long class]{2}"), "no device");
-        assert_eq!(cue(r"ab\dcde0{8}"), "cde");
-        assert_eq!(cues(r"\b(?:creat|alloc)\w* qp"), ["creat", "alloc"]);
-        assert_eq!(cues(r"(?:creat|alloc)? qp"), [" qp"]);
-    }
 }

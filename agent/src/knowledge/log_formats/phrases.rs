@@ -114,8 +114,18 @@ pub const FORMATS: &[Format] = &[
         (r"\bfail.{0,200}?(?:got eof|end of file|closed by (?:the )?(?:peer|remote))", "rdma_endpoint.cpp:571] Fail to read Hello Message from 192.0.2.7:53044: Got EOF"),
         (r"\bclosed connection…\berror [1-9]", "[E] VERBS RDMA closed connection to 192.0.2.7 (node-b) on mlx5_0 port 1 fabnum 0 index 4 error 233"),
     ]).if_rdma(),
+    shows(Symptom, Hypothesis::possible(PeerUnreachable, &[PathBlocked, WrongDevice, GidMismatch]), "A connection was begun, and the peer's first RDMA message did not arrive in time.", &[
+        (r"\b(?:accept|connect|handshake) (?:timeout|timed out)(?:$|[,.!]| [a-z(])", "IBSocket RDMA://node-b/mlx5_0:1/953 accept timeout, port {mlx5_1:1}"),
+        (r"still in accepted state", "IBSocket RDMA://node-b/mlx5_0:1/953 still in ACCEPTED state after wait 15s"),
+    ]).if_rdma(),
     shows(Symptom, Hypothesis::possible(PeerUnreachable, &[ServerNotResponding, PathBlocked]), "An RDMA operation timed out.", &[
         (r"\b(?:read|write|send|completion|operation|transfer) timed out", "RDMA read timed out"),
         (r"\bendpoint timeout", "UCX  ERROR Error Endpoint timeout was not handled for ep 0x55d0 - rc_mlx5/mlx5_0:1"),
+    ]).if_rdma(),
+
+    // Any other failure
+    shows(LastResort, Hypothesis::possible(Unknown, &[]), "A line says that an RDMA operation failed, and rdmatrace cannot tell why from it.", &[
+        (r"\b(?:failed|fatal|timed out|(?:unable to|cannot|couldn't|could not|can't) [a-z]+)\b(?:$|[^:=]|[:=] ?(?:$|[^ 0]))", "store: rdma channel 3 failed in stage two"),
+        (r"\b(?:rdma|verbs|qp|cq|completion|transport|transfer|send|recv|read|write) (?:error|failure)\b(?:$|[^:=]|[:=] ?(?:$|[^ 0]))", "store: RDMA transfer error on shard 7"),
     ]).if_rdma(),
 ];

@@ -28,7 +28,14 @@ pub const FORMATS: &[Format] = &[
         (r"connection between (?:client and server|server and client) not working", "0-rdma: connection between client and server not working."),
     ]),
 
-    // BeeGFS
+    // BeeGFS. Its RDMA sockets give ECOMM for any failure; those over TCP do not.
+    states(Statement::Uses(Software::BeeGfs), &[
+        (r"(?:socketerror\. errcode: -70|protocol: rdma|ibvsocket)", "beegfs: writefile (communication): SocketError. ErrCode: -70"),
+    ]),
+    shows(Symptom, Hypothesis::possible(ServerNotResponding, &[PeerUnreachable, PeerClosed]), "BeeGFS could not exchange a message with a server over RDMA.", &[
+        (r"socketerror\. errcode: (?P<errno>-70)\b", "beegfs: writefile (communication): SocketError. ErrCode: -70"),
+        (r"\): communication error(?: in \w+ stage)?\. node: ", "beegfs: writefile (communication): Communication error in SENDDATA stage. Node: node_storage_2"),
+    ]).only_if(Software::BeeGfs),
     shows(Caution, Hypothesis::possible(TcpFallback, &[Harmless]), "BeeGFS lists an InfiniBand interface for TCP only. That is by design for its management daemon and helper; storage, metadata and clients should list it as (RDMA) too.", &[
         (r"usable nics:(?: \S+\(tcp\))* ib\S*\(tcp\)(?: \S+\(tcp\))*(?:$| [^ (]*(?: |$)| \()", "(2) Mar04 10:12:07 Main [App] >> Usable NICs: ib0(TCP) eth0(TCP)"),
     ]),

@@ -11,16 +11,31 @@ pub const FORMATS: &[Format] = &[
     ]),
     failed(Call::Open, &[(r"failed to open device", "Failed to open device")]).under(Section::Devinfo),
 
+    states(Statement::Heading, &[
+        (r"\bethtool -s \w", "# ethtool -S eth2"),
+        (r"\berrors for 0x[0-9a-f]+ \x22", "Errors for 0x2c90300000001 \"switch-a\""),
+        (r"\b(?:ib_(?:write|read|send|atomic)_(?:bw|lat)|ibv_\w+_pingpong)(?:$| -| [a-z0-9])(?:.{0,80}?\b(?:d |ib-dev=){device})?", "# ib_write_bw -d mlx5_0 192.0.2.10"),
+    ]),
+    states(Statement::Context, &[
+        (r"link type : (?:ib|ethernet)\b", " Link type       : IB"),
+        (r"\b(?:rx_prio\d_bytes|np_cnp_sent)\b", "     rx_prio3_bytes: 0"),
+    ]),
+    codes(&[
+        (r"\b{counter}(?: ==|[ :=.]+) ?{count}", "GUID 0x2c90300000001 port 7: [SymbolErrorCounter == 1200]"),
+    ]),
+
     // ibstat, ibstatus, ibv_devinfo, rdma link, ibdev2netdev, hca_self_test
     row(RowKind::Opens(Section::Ports), &[
         (r"\bca:? '{device}'", "CA 'mlx5_0'"),
         (r"\bhca_id: {device}", "hca_id: mlx5_0"),
         (r"infiniband device '{device}' port {port}", "Infiniband device 'mlx4_0' port 1 status:"),
-        (r"^port:? {port}:?(?:$| state)", "Port 1:"),
+        (r"(?:^|: )port:? {port}:?(?:$| state)", "Port 1:"),
     ]),
     codes(&[
         (r"(?:^|[^l] )state: (?:\d: )?(?:port_)?{state}", "State: Initializing"),
     ]).under(Section::Ports),
+    states(Statement::ListsDevice, &[(r"\bhca_id: {device}", "hca_id: mlx5_0")]),
+    states(Statement::Context, &[(r"link[ _]layer: infiniband", "Link layer: InfiniBand")]),
     states(Statement::EthernetPort, &[(r"link[ _]layer: ethernet", "Link layer: Ethernet")]).under(Section::Ports),
     codes(&[
         (r"state: (?:\d: )?{state} phys(?:ical)? state:", "State: Down\nPhysical state: Polling"),
@@ -39,14 +54,17 @@ pub const FORMATS: &[Format] = &[
     shows(Fault, Hypothesis::likely(NoSubnetManager, &[PortDown, WrongDevice]), "The port knows of no subnet manager, as an Ethernet port never does.", &[
         (r"no sm/sa found on port", "ibwarn: [77] sa_get_handle: No SM/SA found on port mlx5_0:1"),
     ]),
-    shows(Symptom, Hypothesis::possible(WrongDevice, &[NoDevice]), "A port refuses InfiniBand's management packets, as Ethernet ports and virtual functions do.", &[
+    shows(Caution, Hypothesis::possible(WrongDevice, &[NoDevice]), "A port refuses InfiniBand's management packets, as Ethernet ports and virtual functions do.", &[
         (r"client_register for mgmt (?:class )?\d+ failed", "ibwarn: [77] mad_rpc_open_port: client_register for mgmt 1 failed"),
     ]),
-    shows(Symptom, Hypothesis::possible(PeerUnreachable, &[NoSubnetManager, PortDown]), "A management packet got no answer.", &[
+    shows(Symptom, Hypothesis::possible(PeerUnreachable, &[NoSubnetManager, PortDown, LinkErrors]), "A management packet got no answer.", &[
+        (r"umad \(dr path…bad status 110", "src/query_smp.c:199; umad (DR path slid 0; dlid 0; 0,1,10 Attr 0x11:0) bad status 110; Connection timed out"),
         (r"_do_madrpc failed", "ibwarn: [77] mad_rpc: _do_madrpc failed; dport (Lid 4)"),
     ]),
-    shows(Caution, Hypothesis::possible(LinkErrors, &[]), "A port has counted symbol errors, which may be old.", &[
-        (r"symbolerrorcounter(?: == |:\.+)[1-9]\d\d", "GUID 0x2c90300000001 port 7: [SymbolErrorCounter == 1200]"),
+    shows(Fault, Hypothesis::likely(NoSubnetManager, &[WrongDevice]), "OpenSM could not take its port's management interface, so it does not run.", &[
+        (r"\bosm_\w+_bind: err \w{4}: ", "osm_vendor_bind: ERR 5426: Unable to register class 129 version 1"),
+        (r"error from osm_opensm_bind", "Error from osm_opensm_bind (0x2A)"),
+        (r"perhaps another instance of opensm", "Perhaps another instance of OpenSM is already running"),
     ]),
     shows(Fault, Hypothesis::likely(NoDevice, &[ModuleMissing]), "A diagnostic tool found no such RDMA device.", &[
         (r"sys files not found \(/sys/class/infiniband", "Fatal error:  device '*': sys files not found (/sys/class/infiniband/*/ports)"),
@@ -101,6 +119,13 @@ pub const FORMATS: &[Format] = &[
     ]),
 
     // rping, the pingpong examples and perftest
+    shows(LastResort, Hypothesis::possible(PathBlocked, &[GidMismatch, MtuMismatch, WrongDevice]), "The two ends met over TCP and exchanged their addresses, and no result follows: no RDMA message completed, unless the output was cut short.", &[
+        (r"remote address: lid 0x\w+, qpn \w+, psn", "  remote address: LID 0x0000, QPN 0x000012, PSN 0x4d5e6f, GID ::ffff:192.0.2.2"),
+        (r"#bytes #iterations", " #bytes     #iterations    BW peak[MB/sec]"),
+    ]),
+    row(RowKind::Opens(Section::Results), &[(r"#bytes #iterations", " #bytes     #iterations    BW peak[MB/sec]")]),
+    states(Statement::Over(PathBlocked), &[(r"\b\d+ \d+ \d+\.\d+ \d+\.\d+", " 65536      5000     11021.30     11020.86     0.176334")]).under(Section::Results),
+    states(Statement::Over(PathBlocked), &[(r"\d (?:bytes|iters) in [\d.]+ seconds = ", "8192000 bytes in 0.01 seconds = 6900.00 Mbit/sec")]),
     shows(Symptom, Hypothesis::likely(Harmless, &[PeerClosed]), "rping prints this whenever its peer ends the test.", &[
         (r"wait for rdma_read_adv state \d+", "wait for RDMA_READ_ADV state 10"),
     ]),

@@ -1,12 +1,9 @@
-//! Removes what journals, terminals, mail and web pages add to a line.
+//! Removes what terminals, mail and web pages add to a line.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
-use serde_json::Value;
-
-use crate::model::fact::Clock;
 
 /// Only the tags of mail, since logs are full of other things in angle brackets.
 const MARKUP: &str = concat!(
@@ -16,19 +13,6 @@ const MARKUP: &str = concat!(
     r"|&(?P<entity>#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|lt|gt|amp|quot|apos|nbsp|shy);",
     r"|=(?P<quoted>3D|20$|09$|C2=A0)",
 );
-
-/// The message and time of a line of `journalctl -o json`, or of a container's JSON log.
-pub fn journal(line: &[u8]) -> Option<(Vec<u8>, Option<Clock>)> {
-    let mut entry: Value = line.starts_with(b"{").then(|| serde_json::from_slice(line).ok())??;
-    let micros = entry["__REALTIME_TIMESTAMP"].as_str().and_then(|text| text.parse::<u64>().ok());
-    let key = if entry.get("MESSAGE").is_some() { "MESSAGE" } else { "log" };
-    let message = match entry.get_mut(key)?.take() {
-        Value::String(text) => text.into_bytes(),
-        // The journal gives a message with colours or invalid UTF-8 as its bytes.
-        bytes => serde_json::from_value(bytes).ok()?,
-    };
-    Some((message, micros.map(|micros| Clock::Running(micros / 1_000_000))))
-}
 
 /// The text without colours, tags, entities and invisible characters. A `<br>` becomes a newline.
 pub fn strip_markup(line: &[u8]) -> Cow<'_, str> {

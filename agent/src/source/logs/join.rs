@@ -1,8 +1,8 @@
 //! Puts the lines of a wrapped message together again. In doubt it joins, since every pattern is
 //! still found in two messages that were joined by mistake.
 
-use super::stamp::stamp;
-use crate::model::fact::Clock;
+use super::envelope::Envelope;
+use super::stamp::{has_stamp, stamp};
 
 /// Nothing wraps lines narrower or wider than this.
 const WIDTHS: std::ops::RangeInclusive<usize> = 30..=132;
@@ -15,7 +15,9 @@ pub struct JoinedLines {
     pub text: String,
     /// The text in lower case and without syslog's host name. Offsets are the same in both.
     pub lower: String,
-    pub clock: Option<Clock>,
+    /// The time and host of its stamp, or else of its envelope.
+    pub envelope: Envelope,
+    is_stamped: bool,
     parts: Vec<Part>,
     /// The width of the last line.
     width: usize,
@@ -30,18 +32,23 @@ struct Part {
 }
 
 impl JoinedLines {
-    pub fn new(line: u64, text: &str, clock: Option<Clock>) -> Self {
+    pub fn new(line: u64, text: &str, envelope: &Envelope) -> Self {
         let mut message = Self {
             text: String::new(),
             lower: String::new(),
-            clock,
+            envelope: envelope.clone(),
+            is_stamped: false,
             parts: Vec::new(),
             width: 0,
             widest: 0,
         };
         message.push(line, text);
         if let Some(stamp) = stamp(message.text.as_bytes()) {
-            message.clock = clock.or(Some(stamp.clock));
+            message.is_stamped = true;
+            message.envelope.clock = Some(stamp.clock);
+            if let Some(host) = message.text.get(stamp.host.clone()).filter(|it| !it.is_empty()) {
+                message.envelope.host = Some(host.into());
+            }
             message.lower.replace_range(stamp.host.clone(), &" ".repeat(stamp.host.len()));
         }
         message
@@ -55,8 +62,8 @@ impl JoinedLines {
         let first = text.split(' ').next().unwrap_or_default();
         let joined = self.width_with(text);
         // Had the first word fitted on the line before, it would be there.
-        let was_full = joined > *WIDTHS.start()
-            && (joined > text.len().max(self.widest) || self.clock.is_some());
+        let was_full =
+            joined > *WIDTHS.start() && (joined > text.len().max(self.widest) || self.is_stamped);
         let is_table = text.contains("   ") || text.contains('\t');
         let repeats = self.text.split(' ').next() == Some(first);
         let is_source = first.contains(".c:") || first.contains(".cc:");
@@ -104,12 +111,16 @@ impl JoinedLines {
         self.lower[at..].make_ascii_lowercase();
         let is_tag =
             |word: &str| word.ends_with(':') && !word.contains("fail") && !word.contains("err");
-        let was_wrapped = self.clock.is_some() && self.width_with(text) > self.widest;
+        let was_wrapped = self.is_stamped && self.width_with(text) > self.widest;
         let tagged = !was_wrapped && self.lower[at..].split(' ').take(2).any(is_tag);
         self.parts.push(Part { at, line, tagged });
         // One long word says nothing of the width.
         let breakable = if text.contains(' ') { text.len() } else { 0 };
         (self.width, self.widest) = (text.len(), self.widest.max(breakable));
+    }
+
+    pub fn line_count(&self) -> usize {
+        self.parts.len()
     }
 
     /// The number of the line that holds this offset.
@@ -129,8 +140,5 @@ impl JoinedLines {
 
 /// Whether a line, cleaned or not, could be a later part of a wrapped message.
 pub fn may_continue(line: &[u8]) -> bool {
-    !line.is_empty()
-        && line.len() <= *WIDTHS.end()
-        && !line.starts_with(b"{\"")
-        && stamp(line).is_none()
+    !line.is_empty() && line.len() <= *WIDTHS.end() && !line.starts_with(b"{\"") && !has_stamp(line)
 }

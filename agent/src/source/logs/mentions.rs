@@ -6,11 +6,11 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 
 use super::join::JoinedLines;
-use crate::knowledge::log_formats::code_names;
 use crate::knowledge::log_formats::pattern::{self, Match};
+use crate::knowledge::log_formats::{code_names, counters};
 use crate::knowledge::log_words as words;
 use crate::knowledge::vendor_codes;
-use crate::model::fact::{Call, Code, Mention, Statement};
+use crate::model::fact::{Call, Code, Mention, Significance, Statement};
 use crate::model::*;
 
 /// Of one message.
@@ -40,7 +40,16 @@ impl<'a> Mentions<'a> {
 
     /// Notes a failed call. The first pattern to read its words decides which call it is.
     pub fn add_failure(&mut self, span: Range<usize>, call: Call) {
-        if self.failures().any(|it| it.start < span.end && span.start < it.end) {
+        let has_read = |it: &Mention| match it.sign {
+            Statement::Failed(_) => true,
+            Statement::Shows(meaning) => meaning.reading.cause == Cause::Harmless,
+            _ => false,
+        };
+        if self
+            .mentions
+            .iter()
+            .any(|it| has_read(it) && it.span.start < span.end && span.start < it.span.end)
+        {
             return;
         }
         let in_kernel = || words::is_of_kernel_consumer(&self.message.lower);
@@ -71,12 +80,18 @@ impl<'a> Mentions<'a> {
                 self.add(span.clone(), Statement::States(value));
             }
         }
+        let counter = found.slot("counter", lower).and_then(counters::named);
+        if let Some((name, value)) =
+            counter.zip(found.slot("count", lower).and_then(|it| it.parse().ok()))
+        {
+            self.add(found.span.clone(), Statement::Counts(name, value));
+        }
         let netdev = found.slot("netdev", text);
         if let Some(name) = found.slot("device", text).or(netdev) {
             let port = found.slot("port", text).and_then(|port| port.parse().ok());
             let device =
                 Device { netdev: netdev.map(Into::into), ..words::device_named(name, port) };
-            self.subject.device.get_or_insert(device);
+            self.subject.fill_from(&Subject { device: Some(device), ..Subject::default() });
         }
     }
 
@@ -187,12 +202,22 @@ impl<'a> Mentions<'a> {
         self.add_error_numbers();
         self.mentions.retain(|it| {
             let before = message.lower.get(..it.span.start).unwrap_or_default();
-            let is_try =
-                matches!(it.sign, Statement::Failed(_) | Statement::States(Code::Errno(_)));
+            let is_try = match it.sign {
+                Statement::Shows(meaning) => meaning.weight == Significance::LastResort,
+                sign => matches!(sign, Statement::Failed(_) | Statement::States(Code::Errno(_))),
+            };
             !(is_try && words::ends_in_debugging(before))
         });
         self.correct_syndromes();
-        let anchors = self.mentions.iter().filter(|it| it.sign.is_rdma_failure());
+        // A known line's own error number counts even if the line is the same over TCP.
+        let holds_errno = |it: &Mention| {
+            let is_within =
+                |errno: &Mention| errno.sign.needs_context() && it.span.contains(&errno.span.start);
+            matches!(it.sign, Statement::Shows(meaning) if meaning.only_if.is_some())
+                && self.mentions.iter().any(is_within)
+        };
+        let anchors =
+            self.mentions.iter().filter(|it| it.sign.is_rdma_failure() || holds_errno(it));
         let reach: Vec<_> =
             anchors.map(|it| it.span.start.saturating_sub(120)..it.span.end + 400).collect();
         let failed = !reach.is_empty();

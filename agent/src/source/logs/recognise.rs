@@ -5,13 +5,13 @@ use super::kernel::Faults;
 use super::mentions::{MOST_MENTIONS, Mentions};
 use crate::knowledge::log_formats::pattern::{self, Match};
 use crate::knowledge::log_formats::{RowKind, Section};
-use crate::knowledge::log_words as words;
+use crate::knowledge::{log_context, log_words as words};
 use crate::model::fact::{Code, LogMessage, Statement};
 use crate::model::*;
 
 #[derive(Default)]
 pub struct Recogniser {
-    /// The sections that a heading opened, each with its last line.
+    /// The sections that a heading opened, each with how many more lines it may have.
     sections: Vec<(Section, u64)>,
     /// The device and port that the open listing is about.
     listed: Subject,
@@ -20,14 +20,16 @@ pub struct Recogniser {
 }
 
 impl Recogniser {
-    /// Whether this line matters even if it has no keyword.
-    pub fn awaits(&self, line: u64) -> bool {
-        self.faults.is_in_stack() || self.sections.iter().any(|&(_, last)| line <= last)
+    /// Whether the next line matters even if it has no keyword.
+    pub fn needs_next_line(&self) -> bool {
+        self.faults.is_in_stack() || self.sections.iter().any(|&(_, left)| left > 0)
     }
 
     pub fn read(&mut self, message: JoinedLines) -> Option<LogMessage> {
-        let line = message.line_at(0);
-        self.sections.retain(|&(_, last)| line <= last);
+        self.sections.retain(|&(_, left)| left > 0);
+        for (_, left) in &mut self.sections {
+            *left = left.saturating_sub(message.line_count() as u64);
+        }
         let mut mentions = Mentions::new(&message);
         let (mut calls, mut steps) = (Vec::new(), Vec::new());
         for pattern in pattern::candidates(&message.lower) {
@@ -72,7 +74,10 @@ impl Recogniser {
             steps.into_iter().for_each(|(span, call)| mentions.add_failure(span, call));
         }
         let Mentions { mentions, mut subject, .. } = mentions.finish()?;
-        subject.fill_from(&words::subject(&message.text));
+        let (named, mut context) = log_context::of_message(&message.text, &message.lower);
+        subject.fill_from(&named);
+        // A job's lines may be gathered on one host, so the program's own word for its host comes first.
+        context.host = context.host.or(message.envelope.host);
         let is_of_a_port =
             |sign| matches!(sign, Statement::States(Code::Port(_)) | Statement::EthernetPort);
         let lists_port = mentions.iter().any(|it| is_of_a_port(it.sign));
@@ -86,7 +91,7 @@ impl Recogniser {
             }
             _ => message.text,
         };
-        Some(LogMessage { text, clock: message.clock, subject, mentions })
+        Some(LogMessage { text, clock: message.envelope.clock, subject, context, mentions })
     }
 
     fn is_in(&self, section: Section) -> bool {
@@ -103,6 +108,6 @@ impl Recogniser {
             self.listed_port = found.slot("port", &message.text).and_then(|port| port.parse().ok());
         }
         self.sections.retain(|&(open, _)| open != section);
-        self.sections.push((section, message.line_at(found.span.end) + section.lines()));
+        self.sections.push((section, section.lines()));
     }
 }

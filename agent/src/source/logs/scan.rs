@@ -1,16 +1,16 @@
-//! Finds the lines that are worth reading. The first block is read line by line, which covers
-//! whatever people paste. After it, only lines near a keyword are.
+//! Finds the lines that are worth reading. The first block is read line by line, which spares a paste
+//! the building of the keyword filter. After it, only lines near a keyword are.
 
 use std::io::{self, Read};
-use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, MatchKind};
 use memchr::{memchr, memchr_iter, memrchr};
 
-use super::clean;
+use super::envelope::{Envelope, Unwrapper};
 use super::join::{JoinedLines, may_continue};
 use super::recognise::Recogniser;
-use crate::model::fact::{Clock, LogMessage};
+use super::{clean, decode, filter};
+use crate::knowledge::log_words::speaks_of_rdma;
+use crate::model::fact::LogMessage;
 
 pub const BLOCK: usize = 256 * 1024;
 /// A longer line is read in pieces of this size.
@@ -18,65 +18,79 @@ const LONGEST_MESSAGE: usize = 8 * 1024;
 /// How many lines before and after a keyword's may be parts of its message.
 const CONTEXT: usize = 6;
 
-/// In lower case, with a space for every sign. The vectorised search takes 64 at most.
-#[rustfmt::skip]
-const KEYWORDS: [&str; 64] = [
-    "rdma", "ibv ", "verbs", "mlx4", "mlx5", "niband", " ib ", "ib0 ", "ib1 ", " rej ", "create ah", "o2ib", "iser",
-    "on ca ", " srp", "smbd ", " cqe", " cq ", " qp ", " wc ", " mr ", " hca", " efa ", "bnxt", "peermem", " hfi",
-    "ibwarn", "scif", "nccl warn", "network socket", "ucx  ", "openib", "openfab", "vendor err", "vend err",
-    "syndrom", "retry count", "retry exc", "flush err", "flushed", "protection err", "remote acc", "remote op",
-    "remote inv", "length err", "completion", "work request", "async event", "cm event", "physical state",
-    "port state", "allocation fail", "nfs  server", "nvme", "gid  ", "symbolerr", "usable nics",
-    "fallback route", "memlock", "locked mem", "succeeded tr", "register mem", "remote address", "catastrophic",
-];
+/// What a whole log held.
+#[derive(Default)]
+pub(crate) struct Summary {
+    pub lines: u64,
+    /// Some line is not blank.
+    pub has_text: bool,
+    pub speaks_of_rdma: bool,
+}
 
-/// Gives the recognised messages of a text, and returns how many lines it had.
-pub fn scan(mut input: impl Read, found: impl FnMut(LogMessage)) -> io::Result<u64> {
-    let reader = Reader { pending: None, recogniser: Recogniser::default(), found };
-    let mut scanner = Scanner { reader, line: 1, newline: b'\n', trailing: 0, folded: Vec::new() };
+/// Gives the recognised messages of a text.
+pub fn scan(mut input: impl Read, found: impl FnMut(LogMessage)) -> io::Result<Summary> {
+    let reader = Reader {
+        pending: None,
+        recogniser: Recogniser::default(),
+        summary: Summary::default(),
+        found,
+    };
+    let mut scanner =
+        Scanner { unwrapper: Unwrapper::default(), reader, line: 1, newline: b'\n', trailing: 0 };
     let (mut block, mut first, mut unended) = (Vec::with_capacity(BLOCK), true, false);
     loop {
         let room = BLOCK - block.len();
         let read = input.by_ref().take(room as u64).read_to_end(&mut block);
-        if first && memchr(b'\n', &block).is_none() && block.contains(&b'\r') {
-            scanner.newline = b'\r';
+        if first {
+            decode::refuse_binary(&block)?;
+            if memchr(b'\n', &block).is_none() && block.contains(&b'\r') {
+                scanner.newline = b'\r';
+            }
         }
         let more = read.as_ref().is_ok_and(|&length| length == room);
         let whole =
             memrchr(scanner.newline, &block).filter(|_| more).map_or(block.len(), |end| end + 1);
+        scanner.reader.summary.has_text |= !is_blank(&block);
         scanner.block(&block[..whole], first);
         unended = block.last().map_or(unended, |&last| last != scanner.newline);
         if !more {
-            scanner.reader.flush();
-            return read.map(|_| scanner.line - 1 + u64::from(unended));
+            let Scanner { mut unwrapper, mut reader, line, .. } = scanner;
+            unwrapper.finish(&mut |number, text, envelope| reader.line(number, text, envelope));
+            reader.flush();
+            return read
+                .map(|_| Summary { lines: line - 1 + u64::from(unended), ..reader.summary });
         }
         block.drain(..whole);
         first = false;
     }
 }
 
+fn is_blank(bytes: &[u8]) -> bool {
+    bytes.iter().all(|byte| *byte == 0 || byte.is_ascii_whitespace())
+}
+
 struct Scanner<F> {
+    unwrapper: Unwrapper,
     reader: Reader<F>,
     /// The number of the next line.
     line: u64,
     newline: u8,
     /// How many more lines may belong to the message with the last keyword.
     trailing: usize,
-    folded: Vec<u8>,
 }
 
 impl<F: FnMut(LogMessage)> Scanner<F> {
-    fn block(&mut self, block: &[u8], every_line: bool) {
-        self.fold(if every_line { &[] } else { block });
-        let (mut at, mut keyword, mut due) = (0, None, 0);
+    fn block(&mut self, block: &[u8], is_first: bool) {
+        let every_line = is_first || self.unwrapper.needs_every_line;
+        let keywords = if every_line { None } else { filter::keyword_ends(block) };
+        let (mut at, mut due) = (0, 0);
         while at < block.len() {
             let end = memchr(self.newline, &block[at..]).map_or(block.len(), |length| at + length);
             let line = &block[at..end];
-            if !every_line {
+            if let Some(keywords) = &keywords {
                 // The block's last message counts as one with a keyword: the next block may bring it.
-                let next = keyword.filter(|&keyword| keyword >= at);
-                let next = *keyword
-                    .insert(next.or_else(|| self.keyword_from(at)).unwrap_or(block.len() - 1));
+                let next = keywords.get(keywords.partition_point(|&keyword| keyword < at));
+                let next = next.copied().unwrap_or(block.len() - 1);
                 if next <= end {
                     self.trailing = CONTEXT;
                 } else if at >= due && !self.is_wanted(line) {
@@ -86,28 +100,15 @@ impl<F: FnMut(LogMessage)> Scanner<F> {
                     continue;
                 }
             }
-            self.reader.line(self.line, line);
+            let reader = &mut self.reader;
+            self.unwrapper.line(self.line, line, &mut |number, text, envelope| {
+                reader.line(number, text, envelope)
+            });
             self.line += u64::from(end < block.len());
             at = end + 1;
         }
-    }
-
-    /// Writes the block as the keywords are written, after one space.
-    fn fold(&mut self, block: &[u8]) {
-        self.folded.clear();
-        self.folded.push(b' ');
-        self.folded.extend(block.iter().map(|&b| {
-            let keep = (b | 0x20).wrapping_sub(b'a') < 26 || b.wrapping_sub(b'0') < 10;
-            if keep { b | 0x20 } else { b' ' }
-        }));
-    }
-
-    /// The offset of a byte of the next keyword.
-    fn keyword_from(&self, at: usize) -> Option<usize> {
-        static SEARCH: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
-            AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(KEYWORDS).ok()
-        });
-        Some(at + SEARCH.as_ref()?.find(&self.folded[at..])?.start())
+        // The next block's first lines may belong to this one's last message.
+        self.trailing = CONTEXT;
     }
 
     /// Whether a line without a keyword goes with those before it.
@@ -116,7 +117,7 @@ impl<F: FnMut(LogMessage)> Scanner<F> {
         if self.trailing == 0 {
             self.reader.flush();
         }
-        self.trailing > 0 || self.reader.recogniser.awaits(self.line)
+        self.trailing > 0 || self.reader.recogniser.needs_next_line()
     }
 
     /// Where the message may begin that `lines` ends in the middle of.
@@ -140,25 +141,14 @@ impl<F: FnMut(LogMessage)> Scanner<F> {
 struct Reader<F> {
     pending: Option<JoinedLines>,
     recogniser: Recogniser,
+    summary: Summary,
     found: F,
 }
 
 impl<F: FnMut(LogMessage)> Reader<F> {
-    fn line(&mut self, number: u64, raw: &[u8]) {
-        match clean::journal(raw) {
-            Some((message, clock)) => {
-                self.flush();
-                self.text(number, &message, clock);
-                self.flush();
-            }
-            None => self.text(number, raw, None),
-        }
-    }
-
-    fn text(&mut self, number: u64, raw: &[u8], clock: Option<Clock>) {
+    fn line(&mut self, number: u64, raw: &[u8], envelope: &Envelope) {
         let text = clean::strip_markup(raw);
-        if text.trim().is_empty() && raw.iter().all(|byte| *byte == 0 || byte.is_ascii_whitespace())
-        {
+        if is_blank(raw) {
             self.flush();
         }
         for mut rest in text.split(['\n', '\r']).map(clean::unquote) {
@@ -169,7 +159,7 @@ impl<F: FnMut(LogMessage)> Reader<F> {
                     Some(message) if message.is_continued_by(piece) => message.push(number, piece),
                     _ => {
                         self.flush();
-                        self.pending = Some(JoinedLines::new(number, piece, clock));
+                        self.pending = Some(JoinedLines::new(number, piece, envelope));
                     }
                 }
             }
@@ -177,8 +167,9 @@ impl<F: FnMut(LogMessage)> Reader<F> {
     }
 
     fn flush(&mut self) {
-        if let Some(message) = self.pending.take().and_then(|message| self.recogniser.read(message))
-        {
+        let Some(lines) = self.pending.take() else { return };
+        self.summary.speaks_of_rdma = self.summary.speaks_of_rdma || speaks_of_rdma(&lines.lower);
+        if let Some(message) = self.recogniser.read(lines) {
             (self.found)(message);
         }
     }
