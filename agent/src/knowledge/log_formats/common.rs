@@ -18,7 +18,7 @@ pub const FORMATS: &[Format] = &[
         (r"work item failed: status {status} \(ib failure", "a work item failed: status 12 (Ib failure: Cannot allocate memory)"),
         (r"\bwork completion error[ :]+{status}", "Work completion error 12"),
         (r"\berror (?P<errno>\d{1,3}) (?:on|from|in) (?:rdma|ibv)_", "Error 110 on rdma_accept"),
-        (r"(?:err|error|exceeded|flushed) \({status}/0x{vendor_hex}\)", "rpcrdma: Send: transport retry counter exceeded (12/0x81)"),
+        (r"(?:rdma|\bib\b|verbs)…(?:err|error|exceeded|flushed) \({status}/0x{vendor_hex}\)", "rpcrdma: Send: transport retry counter exceeded (12/0x81)"),
         (r"\bvend_err[ :=]+{vendor_hex}\b", "iser: iser_err_comp: command failure: local protection error (4) vend_err 52"),
         (r"\bvendor synd(?:rome?)?[ :=]+{vendor_hex}\b", "mlx4: local QP operation err (QPN 00004a, WQE index 0, vendor syndrome 6b, opcode = 5e)"),
         (r"\bvend(?:or)?[ _]?(?:err(?:or)?(?:[ _]?code)?|code)[ :=(]+{vendor}", "Work Request Flushed Error, vendor error: 249"),

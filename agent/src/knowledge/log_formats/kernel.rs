@@ -62,7 +62,7 @@ pub const FORMATS: &[Format] = &[
         (r"(?:could not|error) insert(?:ing)? (?:module )?\S*(?:rdma|ib_|_ib|o2ib|mlx[45]|peer_?mem)\S*(?: \(\S+\))?:? (?:invalid argument|unknown symbol|invalid module|invalid param|exec format)", "modprobe: ERROR: could not insert 'rpcrdma': Invalid argument"),
     ]),
     shows(Fault, Hypothesis::confirmed(ModuleMissing), "An RDMA module is not installed for this kernel.", &[
-        (r"\bmodule (?:\w*rdma\w*|nvmet?-rdma|ib_\w+|mlx[45]_ib|ko2iblnd|siw|nv\w+[_-]peer_?mem) (?:not found|does not exist)", "modprobe: FATAL: Module svcrdma not found in directory /lib/modules/6.1.0"),
+        (r"\bmodule (?:\w*rdma\w*|nvmet?-rdma|\bib_\w+|mlx[45]_ib|ko2iblnd|\bsiw\b|nv\w+[_-]peer_?mem) (?:not found|does not exist)", "modprobe: FATAL: Module svcrdma not found in directory /lib/modules/6.1.0"),
         (r"no handler found for transport rdma", "nvme_fabrics: no handler found for transport rdma."),
         (r"transport type 1 not supported", "nvmet: transport type 1 not supported"),
     ]),

@@ -12,12 +12,19 @@ use regex_syntax::hir::{Class, Hir, HirKind};
 const MOST_SPELLINGS: usize = 32;
 /// A keyword with this many characters of uncommon words is rare enough.
 const RARE_ENOUGH: usize = 12;
+/// This many characters of common words are as rare as one of another word.
+const COMMON_PER_RARE: usize = 8;
 /// Any program's log is full of these.
 #[rustfmt::skip]
 const COMMON_WORDS: &[&str] = &[
-    "a", "allocate", "an", "can", "cannot", "connect", "connection", "could", "couldn", "create", "err",
-    "error", "fail", "failed", "failure", "for", "found", "from", "in", "is", "no", "not", "on", "open",
-    "out", "t", "the", "status", "state", "timed", "timeout", "to", "unable", "with",
+    "0x", "a", "address", "alloc", "allocate", "an", "available", "can", "cannot", "change",
+    "connect", "connection", "cookie", "could", "couldn", "creat", "create", "dc", "detected",
+    "device", "devices", "err", "error", "event", "fail", "failed", "failure", "fatal", "for",
+    "found", "from", "get", "in", "init", "install", "is", "message", "modify", "modifying",
+    "module", "mount", "move", "no", "not", "on", "open", "out", "port", "post", "rc", "receive",
+    "receives", "register", "rejected", "seconds", "send", "sending", "sends", "set", "start",
+    "state", "status", "t", "the", "timed", "timeout", "to", "ud", "unable", "unreachable",
+    "version", "waiting", "with",
 ];
 
 pub fn fold(text: &str) -> String {
@@ -55,8 +62,13 @@ fn required(hir: &Hir) -> Vec<String> {
         HirKind::Concat(parts) => {
             let (mut candidates, mut run) = (Vec::new(), nothing());
             for part in parts {
+                let edge =
+                    vec![if run.iter().all(|it| it.ends_with(' ')) { " " } else { "" }.to_owned()];
                 run = match spellings(part) {
-                    Some(next) => product(&run, &next).unwrap_or(next),
+                    Some(next) => {
+                        product(&run, &next).or_else(|| product(&edge, &next)).unwrap_or(next)
+                    }
+                    None if is_whole_words(part) => edge,
                     None => nothing(),
                 };
                 candidates.extend([run.clone(), required(part)]);
@@ -66,6 +78,15 @@ fn required(hir: &Hir) -> Vec<String> {
             candidates.into_iter().max_by_key(worth).unwrap_or_else(nothing)
         }
         _ => spellings(hir).unwrap_or_else(nothing),
+    }
+}
+
+/// Whether it matches nothing or ends in a space, as `(?:\w+ )*` does.
+fn is_whole_words(hir: &Hir) -> bool {
+    match hir.kind() {
+        HirKind::Repetition(repeated) => is_whole_words(&repeated.sub),
+        HirKind::Concat(parts) => parts.last().and_then(spellings).is_some_and(|it| it == [" "]),
+        _ => false,
     }
 }
 
@@ -116,8 +137,9 @@ fn rarity(keyword: &str) -> usize {
         word.contains(|c: char| c.is_ascii_lowercase()) && !COMMON_WORDS.contains(word)
     };
     match keyword.split(' ').filter(is_telling).map(str::len).sum() {
-        0 => usize::from(!keyword.trim().is_empty()) + keyword.len() / 8,
-        letters => RARE_ENOUGH.min(letters + keyword.matches(' ').count()),
+        0 if keyword == " " => 0,
+        0 => keyword.len().min(3 * COMMON_PER_RARE - 1),
+        letters => COMMON_PER_RARE * RARE_ENOUGH.min(letters + keyword.matches(' ').count()),
     }
 }
 

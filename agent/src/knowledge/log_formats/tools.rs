@@ -29,7 +29,7 @@ pub const FORMATS: &[Format] = &[
         (r"\bca:? '{device}'", "CA 'mlx5_0'"),
         (r"\bhca_id: {device}", "hca_id: mlx5_0"),
         (r"infiniband device '{device}' port {port}", "Infiniband device 'mlx4_0' port 1 status:"),
-        (r"(?:^|: )port:? {port}:?(?:$| state)", "Port 1:"),
+        (r"(?:^|: )port:? (?P<port>[1-8]):?(?:$| state)", "Port 1:"),
     ]),
     codes(&[
         (r"(?:^|[^l] )state: (?:\d: )?(?:port_)?{state}", "State: Initializing"),
@@ -42,7 +42,7 @@ pub const FORMATS: &[Format] = &[
         (r"state: port_{state}", "# ibv_devinfo\nstate: PORT_DOWN"),
         (r"port state of port #\d+ on ca #\d+[^.]*\.+ {state}", "Port State of Port #1 on CA #0 (VPI)..... INIT (InfiniBand)"),
         (r"\b{device}/{port}:? (?:subnet_prefix \S+ lid \d+ sm_lid \d+ lmc \d+ )?state {state} physical_state", "link mlx5_0/1 state DOWN physical_state DISABLED netdev eth2"),
-        (r"\b{device} port {port} ==> {netdev} \({state}\)", "mlx5_1 port 1 ==> ib1 (Down)"),
+        (r"\b{device} port (?P<port>[1-8]) ==> {netdev} \({state}\)", "mlx5_1 port 1 ==> ib1 (Down)"),
         (r"infiniband/{device}/ports/{port}/state:? ?\d: {state}", "/sys/class/infiniband/mlx5_0/ports/1/state:2: INIT"),
     ]),
     shows(Caution, Hypothesis::possible(LinkErrors, &[]), "The self-test found errors in a port's counters, which may be old.", &[
@@ -93,7 +93,7 @@ pub const FORMATS: &[Format] = &[
         (r"kernel abi version \d+ doesn't match", "libibverbs: Fatal: kernel ABI version 7 doesn't match library version 6."),
     ]),
     shows(Fault, Hypothesis::likely(AbiMismatch, &[]), "A program or provider was built for another version of rdma-core.", &[
-        (r"version .(?:ibverbs|rdmacm|mlx5|mlx4|efa)_\w[\w.]*' not found", "./app: libibverbs.so.1: version `IBVERBS_PRIVATE_34' not found"),
+        (r"version .(?:ibverbs|rdmacm|mlx5|mlx4|\befa)_\w[\w.]*' not found", "./app: libibverbs.so.1: version `IBVERBS_PRIVATE_34' not found"),
         (r"invalid comp_mask", "ibv_exp_query_device: invalid comp_mask !!! (comp_mask = 0xffff valid_mask = 0x1)"),
         (r"\b(?:ibv|mlx5dv)_…inappropriate ioctl", "UCX  ERROR ibv_exp_query_device(mlx5_0) returned 25: Inappropriate ioctl for device"),
         (r"undefined symbol: (?:ibv|verbs|mlx5dv)_", "libmlx5.so.1: undefined symbol: ibv_cmd_reg_dm_mr"),

@@ -117,4 +117,18 @@ mod tests {
             assert!(!keyword_ends(text.as_bytes()).unwrap().is_empty(), "{keyword}");
         }
     }
+
+    #[test]
+    fn ordinary_lines_have_no_keyword() {
+        for line in [
+            "app[7]: connect() failed (111: Connection refused) while connecting to upstream 3, will retry",
+            "systemd[1]: job.service: Main process exited, code=exited, status=1/FAILURE",
+            "kubelet[9]: E0304 Error syncing pod, skipping: failed to create container: not found",
+            "db[5]: fatal error: could not open file, unable to allocate buffer, request timed out",
+            "udevd[4]: /usr/lib/udev: device sda not found, setting version 0x3 in 5 seconds",
+            "sshd[3]: Accepted publickey for deploy from 192.0.2.7 port 51234 ssh2",
+        ] {
+            assert_eq!(keyword_ends(line.as_bytes()), Some(vec![]), "{line}");
+        }
+    }
 }
