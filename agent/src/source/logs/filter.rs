@@ -14,12 +14,12 @@ use regex::bytes::Regex;
 
 use crate::knowledge::log_formats::all_keywords;
 
-const LANES: usize = 6;
+const LANES: usize = 4;
 /// The parts overlap by more than a keyword's length, with the indentation inside it.
 const OVERLAP: usize = 256;
 /// The folded characters, by column. The one after them is for NUL, which is passed over.
 const ALPHABET: &[u8] = b" 0123456789abcdefghijklmnopqrstuvwxyz";
-const COLUMNS: usize = 64;
+const COLUMNS: usize = ALPHABET.len() + 1;
 /// The state in which a keyword has just ended.
 const FOUND: u16 = 0;
 
@@ -73,14 +73,15 @@ impl Table {
         let length = text.len().min(share + OVERLAP);
         let starts: [usize; LANES] =
             std::array::from_fn(|lane| (lane * share).min(text.len() - length));
-        let parts = starts.map(|start| &text[start..][..length]);
+        let [a, b, c, d] = starts.map(|start| &text[start..][..length]);
+        let step = |state: u16, byte: u8| {
+            self.next[usize::from(state)][usize::from(self.column_of[usize::from(byte)])]
+        };
         let mut states = [FOUND; LANES];
-        for at in 0..length {
-            for (state, part) in states.iter_mut().zip(parts) {
-                let column = usize::from(self.column_of[usize::from(part[at])]) % COLUMNS;
-                *state = self.next[usize::from(*state)][column];
-            }
-            if states.iter().fold(false, |found, &state| found | (state == FOUND)) {
+        for (at, (((&a, &b), &c), &d)) in a.iter().zip(b).zip(c).zip(d).enumerate() {
+            states =
+                [step(states[0], a), step(states[1], b), step(states[2], c), step(states[3], d)];
+            if matches!(states, [FOUND, ..] | [_, FOUND, ..] | [.., FOUND, _] | [.., FOUND]) {
                 let found = states.into_iter().zip(starts).filter(|&(state, _)| state == FOUND);
                 ends.extend(found.map(|(_, start)| start + at));
             }
