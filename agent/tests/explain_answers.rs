@@ -139,6 +139,14 @@ fn a_test_that_prints_its_addresses_and_no_result_has_failed() {
         explain(&format!("{PINGPONG}8192000 bytes in 0.01 seconds = 6900.00 Mbit/sec\n")),
         []
     );
+    let silent = |lid| {
+        format!(
+            "  local address:  LID 0x0000, QPN 0x11, PSN 0x1a, GID ::\n  remote address: LID {lid}, QPN 0x12, PSN 0x4d, GID ::\n"
+        )
+    };
+    assert_eq!(only(explain(&silent("0x0000"))).verdict.cause, Cause::PathBlocked);
+    let both = format!("{}\n$ ibv_srq_pingpong 192.0.2.1\n{}", silent("0x0002"), silent("0x0001"));
+    assert!(only(explain(&both)).verdict.next_steps[0].starts_with("rdmatrace probe 192.0.2.1"));
     let table = " #bytes     #iterations    BW peak[MB/sec]    BW average[MB/sec]\n";
     assert_eq!(only(explain(table)).verdict.cause, Cause::PathBlocked);
     assert_eq!(explain(&format!("{table} 65536      5000     11021.30     11020.86\n")), []);

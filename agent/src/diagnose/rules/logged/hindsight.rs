@@ -38,6 +38,10 @@ pub fn review(log: &LogRuns) -> Vec<LogRun> {
         complete(run, log);
         review_ports(run, log);
     }
+    // An empty GID makes a call fail, so it does not explain a test that only falls silent.
+    if !runs.iter().any(is_failure) {
+        runs.retain(|run| run.meaning.weight != Hint || run.cause() != GidMismatch);
+    }
     drop_last_resorts(&mut runs);
     review_default_device(&mut runs, log);
     review_counters(&mut runs);

@@ -44,10 +44,12 @@ impl<'a> Focus<'a> {
         let weight = |cited: &&Vec<Cited<'a>>| {
             let reporters: BTreeSet<&Reporter> = cited.iter().map(|it| it.1).collect();
             let hosts: BTreeSet<_> = reporters.iter().map(|it| &it.host).collect();
+            let has_addr = cited.iter().any(|it| it.2.subject.addr().is_some());
             let first = earliest(cited.iter().copied()).map(|it| it.2.quote.position);
             (
                 hosts.len(),
                 reporters.len(),
+                has_addr,
                 first.map(|it| Reverse((it.dated_since(root.first), it.order()))),
             )
         };
