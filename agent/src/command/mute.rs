@@ -73,7 +73,10 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
             Ok(())
         })?
     } else if clear && given == Mute::default() {
-        change(&mute_file, now, |mutes| Ok(mutes.clear()))?
+        change(&mute_file, now, |mutes| {
+            mutes.clear();
+            Ok(())
+        })?
     } else if clear {
         change(&mute_file, now, |mutes| {
             ensure!(mutes.iter().any(is_given), "there is no mute for exactly {given}");

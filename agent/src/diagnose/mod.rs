@@ -3,8 +3,6 @@
 //! An observation updates the [`state`], the [`rules`] give signals, the [`incidents`] fold and rank
 //! them, and the [`wording`] makes sentences of the result.
 
-#[cfg(test)]
-mod agreement;
 pub mod doctor;
 mod incidents;
 mod listed;
@@ -14,13 +12,14 @@ pub mod postmortem;
 pub mod probe;
 mod problem;
 mod rules;
-mod setup_problem;
 mod signal;
 mod state;
+#[cfg(test)]
+mod tests;
 pub mod usage;
 mod wording;
 
-use self::incidents::{Incident, IncidentTracker, Step};
+use self::incidents::{Change, Incident, IncidentTracker};
 use self::rules::{Context, Rules, ending};
 use self::signal::Signal;
 use self::state::HostState;
@@ -120,8 +119,8 @@ impl Diagnosis {
     /// Returns the id of the signal's incident.
     fn file(&mut self, signal: Signal, reaction: &mut Reaction) -> Option<String> {
         let now = self.now;
-        let mut report = |incident: &Incident, step: Step| {
-            reaction.entries.push(wording::incident_line(incident, step, now))
+        let mut report = |incident: &Incident, change: Change| {
+            reaction.entries.push(wording::incident_line(incident, change, now))
         };
         let incident = self.incidents.file(signal, now.mono, &mut report)?;
         incident.report(self.rules.services.impact_on(&incident.services), now.mono, &mut report);
@@ -134,8 +133,8 @@ impl Diagnosis {
     fn restore(&mut self, saved: &OpenIncident, subject: &Subject, reaction: &mut Reaction) {
         let Some(incident) = self.incidents.restore(saved, subject, self.now.mono) else { return };
         let opened = Moment { time: saved.opened, mono: saved.opened_mono_us };
-        incident.report(Default::default(), self.now.mono, &mut |incident, step| {
-            reaction.entries.push(wording::incident_line(incident, step, opened))
+        incident.report(Default::default(), self.now.mono, &mut |incident, change| {
+            reaction.entries.push(wording::incident_line(incident, change, opened))
         });
     }
 
@@ -146,8 +145,8 @@ impl Diagnosis {
             let impact = rules.services.impact_on(&incident.services);
             (impact, ending::progress(incident, tracker, state, rules, now.mono))
         };
-        self.incidents.review(now.mono, judge, &mut |incident, step| {
-            reaction.entries.push(wording::incident_line(incident, step, now))
+        self.incidents.review(now.mono, judge, &mut |incident, change| {
+            reaction.entries.push(wording::incident_line(incident, change, now))
         });
         for (table, dropped) in [
             ("the table of QPs and connections", &mut self.state.dropped),

@@ -51,3 +51,13 @@ fn a_hung_mount_gets_into_a_full_table_of_incidents() {
     host.nfs_hangs(5..6, true);
     assert_eq!((host.incidents.len(), &host.incidents[4096]["mounts"]), (4097, &json!(["/data"])));
 }
+
+#[test]
+fn a_program_that_had_ended_is_no_victim_of_a_port_that_goes_down() {
+    let mut host = Host::infiniband();
+    host.connect(&process(7), 100, json!({"lid": 7}));
+    host.destroy(100);
+    host.wait(1);
+    host.event(10);
+    host.assert_one(json!({"cause": "port-down", "owner": null}));
+}

@@ -9,7 +9,8 @@ use rdmatrace::source::logs;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // One input in eight lies across the end of the first block, after a line that costs little.
-    let padding = if bytes.len() % 8 == 0 { (256 << 10) - bytes.len().min(4096) / 2 } else { 0 };
+    let padding =
+        if bytes.len().is_multiple_of(8) { (256 << 10) - bytes.len().min(4096) / 2 } else { 0 };
     let input = std::io::repeat(b' ').take(padding as u64).chain(bytes);
     let mut diagnosis = LogDiagnosis::default();
     let mut last_line = 0;

@@ -19,7 +19,12 @@ libfuzzer_sys::fuzz_target!(|page: &[u8]| {
         decode::qp(attributes);
         decode::counters(attributes);
         decode::is_smi(attributes);
-        mlx5::peer(decode::raw(attributes).unwrap_or(attributes), 0, 0, page.len() % 2 == 0);
+        mlx5::peer(
+            decode::raw(attributes).unwrap_or(attributes),
+            0,
+            0,
+            page.len().is_multiple_of(2),
+        );
         assert!(
             decode::qps(attributes).len() + decode::connections(attributes).len() <= page.len()
         );

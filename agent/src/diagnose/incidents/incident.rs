@@ -30,8 +30,8 @@ pub struct Impact {
     pub blocked: Vec<Owner>,
 }
 
-/// A step in an incident's life.
-pub enum Step {
+/// A change in an incident's life.
+pub enum Change {
     Opened,
     Updated,
     Resolved(Ending),
@@ -326,7 +326,7 @@ impl Incident {
     }
 
     /// Reports it if it is new, or if its verdict or its impact has changed.
-    pub fn report(&mut self, impact: Impact, now: Mono, report: &mut dyn FnMut(&Self, Step)) {
+    pub fn report(&mut self, impact: Impact, now: Mono, report: &mut dyn FnMut(&Self, Change)) {
         // That nothing hangs any more is reported by its end.
         if impact.is_hung {
             self.impact = impact;
@@ -338,13 +338,13 @@ impl Incident {
             names_a_qp: self.subject.qp.is_some() && self.subject.owner.is_some(),
             impact: self.impact.clone(),
         };
-        let step = match &self.reported {
-            None => Step::Opened,
-            Some((reported, ..)) if *reported != headline => Step::Updated,
+        let change = match &self.reported {
+            None => Change::Opened,
+            Some((reported, ..)) if *reported != headline => Change::Updated,
             Some(_) => return,
         };
         self.reported = Some((headline, self.totals(), now));
-        report(self, step);
+        report(self, change);
     }
 
     /// As [`Self::report`], and now and then for its totals alone.
@@ -352,7 +352,7 @@ impl Incident {
         &mut self,
         impact: Impact,
         now: Mono,
-        report: &mut dyn FnMut(&Self, Step),
+        report: &mut dyn FnMut(&Self, Change),
     ) {
         self.report(impact, now, report);
         let totals = self.totals();
@@ -361,7 +361,7 @@ impl Incident {
             && now.since(*when) >= UPDATE_PAUSE
         {
             (*reported, *when) = (totals, now);
-            report(self, Step::Updated);
+            report(self, Change::Updated);
         }
     }
 

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use self::fold::Key;
-pub use self::incident::{EndReason, Ending, Impact, Incident, Progress, Step};
+pub use self::incident::{Change, EndReason, Ending, Impact, Incident, Progress};
 use super::signal::{Scope, Signal, Strength};
 use super::state::qp_of;
 use crate::model::{Mono, Resolution, Severity, Subject};
@@ -19,8 +19,8 @@ const INCIDENT_LIMIT: usize = 4096;
 /// Room past the limit that only outages and hung storage may take, so that no flood keeps them out.
 const RESERVE: usize = 1024;
 
-/// Is told of each step in an incident's life.
-pub type Report<'a> = dyn FnMut(&Incident, Step) + 'a;
+/// Is told of each change in an incident's life.
+pub type Notify<'a> = dyn FnMut(&Incident, Change) + 'a;
 
 pub struct IncidentTracker {
     run: String,
@@ -83,7 +83,7 @@ impl IncidentTracker {
         &mut self,
         signal: Signal,
         now: Mono,
-        report: &mut Report,
+        report: &mut Notify,
     ) -> Option<&mut Incident> {
         self.filed += 1;
         let home = self.explaining(&signal, now);
@@ -140,7 +140,7 @@ impl IncidentTracker {
         Some(number)
     }
 
-    fn merge(&mut self, effect: u64, into: u64, now: Mono, report: &mut Report) {
+    fn merge(&mut self, effect: u64, into: u64, now: Mono, report: &mut Notify) {
         let Some((effect, cause)) = self.remove(effect).zip(self.open.get_mut(&into)) else {
             return;
         };
@@ -148,7 +148,10 @@ impl IncidentTracker {
         let members = Key::of_incident(&effect).filter(|key| !matches!(key, Key::Scope(_)));
         self.index.extend(members.map(|key| (key, into)));
         let reason = EndReason::PartOf(cause.id.clone());
-        report(&effect, Step::Resolved(Ending { resolution: Resolution::Merged, at: now, reason }));
+        report(
+            &effect,
+            Change::Resolved(Ending { resolution: Resolution::Merged, at: now, reason }),
+        );
     }
 
     fn remove(&mut self, number: u64) -> Option<Box<Incident>> {
@@ -166,14 +169,14 @@ impl IncidentTracker {
         &mut self,
         now: Mono,
         judge: impl Fn(&Incident, &Self) -> (Impact, Progress),
-        report: &mut Report,
+        report: &mut Notify,
     ) {
         let judged: Vec<_> =
             self.open.iter().map(|(&number, incident)| (number, judge(incident, self))).collect();
         for (number, (impact, progress)) in judged {
             if let Progress::Ended(ending) = progress {
                 let Some(incident) = self.remove(number) else { continue };
-                report(&incident, Step::Resolved(ending));
+                report(&incident, Change::Resolved(ending));
             } else if let Some(incident) = self.open.get_mut(&number) {
                 incident.repaired = progress.repaired();
                 incident.report_with_totals(impact, now, report);

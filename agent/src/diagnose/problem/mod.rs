@@ -2,12 +2,13 @@
 
 mod mount;
 mod probe;
+pub mod setup;
 
 use std::net::Ipv6Addr;
 
 pub use self::mount::{MountFault, MountProblem};
 pub use self::probe::{ProbeFault, ProbeProblem};
-use super::setup_problem::SetupProblem;
+use self::setup::SetupProblem;
 use super::state::LogRun;
 use crate::model::*;
 

@@ -27,7 +27,7 @@ const BREAKS: usize = 2;
 const BREAK_WINDOW: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub struct Loss {
+pub struct LossyPaths {
     ports: HashMap<PortId, Repeats>,
     hosts: HashMap<IpAddr, Breaks>,
 }
@@ -47,7 +47,7 @@ struct Breaks {
     reconnected: VecDeque<Mono>,
 }
 
-impl Loss {
+impl LossyPaths {
     pub fn apply(&mut self, context: &mut Context) {
         self.follow(context);
         for signal in &mut context.signals {

@@ -48,7 +48,7 @@ pub struct Rules {
     completions: completions::Completions,
     connections: connections::Connections,
     counters: counters::LinkCounters,
-    loss: loss::Loss,
+    loss: loss::LossyPaths,
     stalls: stalls::Stalls,
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Context;
 use crate::diagnose::problem::Problem;
 use crate::diagnose::signal::{Scope, Signal, Strength, evidence};
-use crate::diagnose::state::{PortId, QpId, port_of};
+use crate::diagnose::state::{PortId, QpId, QpRecord, port_of};
 use crate::knowledge::device_events::{self, FLAPS};
 use crate::model::*;
 
@@ -331,8 +331,15 @@ pub fn with_users(signal: Signal, context: &Context) -> Signal {
 /// Who was using the subject's device or port a moment ago, mounts first.
 fn users(subject: &Subject, Context { state, now, .. }: &Context) -> Vec<Subject> {
     let is_recent = |when: Option<Mono>| when.is_none_or(|when| now.since(when) < TEARDOWN);
+    // A device that goes takes programs' QPs with it. A port does not: such a program had ended.
+    let has_ended = |qp: &QpRecord| {
+        qp.gone.is_some() && qp.subject.pid().is_some() && port_of(subject).is_some()
+    };
     let qps = subject.device.iter().flat_map(|device| state.qps_on(device)).filter(|qp| {
-        qp.subject.peer.is_some() && !qp.never_connected && is_recent(qp.drained.or(qp.gone))
+        qp.subject.peer.is_some()
+            && !qp.never_connected
+            && !has_ended(qp)
+            && is_recent(qp.drained.or(qp.gone))
     });
     let mut users: Vec<Subject> = qps.map(|qp| qp.subject.clone()).collect();
     users.iter_mut().for_each(|user| state.complete(user));

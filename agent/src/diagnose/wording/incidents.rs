@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::phrases::{count_of, list_of};
 use super::problems;
-use crate::diagnose::incidents::{EndReason, Ending, Incident, Step};
+use crate::diagnose::incidents::{Change, EndReason, Ending, Incident};
 use crate::diagnose::problem::Problem;
 use crate::model::*;
 
@@ -92,12 +92,12 @@ fn message(incident: &Incident, clause: &str) -> String {
     text
 }
 
-pub fn incident_line(incident: &Incident, step: Step, at: Moment) -> Entry {
+pub fn incident_line(incident: &Incident, change: Change, at: Moment) -> Entry {
     let Finding { severity, message, verdict, subject } = finding(incident);
-    let (severity, message, event) = match step {
-        Step::Opened => (severity, message, Event::IncidentOpened(verdict)),
-        Step::Updated => (severity, message, Event::IncidentUpdated(verdict)),
-        Step::Resolved(Ending { resolution, at, reason }) => {
+    let (severity, message, event) = match change {
+        Change::Opened => (severity, message, Event::IncidentOpened(verdict)),
+        Change::Updated => (severity, message, Event::IncidentUpdated(verdict)),
+        Change::Resolved(Ending { resolution, at, reason }) => {
             let duration = at.since(incident.opened);
             let message = format!(
                 "{} after {}: {}",

@@ -59,7 +59,7 @@ pub fn describe(Observation { at, subject, event }: Observation) -> Entry {
 /// Gives an entry its severity and its message.
 pub fn word(entry: &mut Entry, state: &HostState) {
     (entry.severity, entry.message) = match entry.event {
-        Event::DeviceCensus if state.devices.is_empty() => {
+        Event::DeviceCensus if state.devices.is_empty() && state.unresponsive.is_empty() => {
             (Severity::Warning, "There is no RDMA device here; waiting for one".to_owned())
         }
         _ => events::describe(&entry.subject, &entry.event),

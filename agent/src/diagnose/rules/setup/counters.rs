@@ -1,7 +1,7 @@
 //! Error counters. A rising one is a fault, an old count is not, and a saturated one cannot tell.
 
 use super::ports::of_port;
-use crate::diagnose::setup_problem::PortProblem::{CounterRises, CounterSaturated, OldCounts};
+use crate::diagnose::problem::setup::PortProblem::{CounterRises, CounterSaturated, OldCounts};
 use crate::diagnose::signal::Signal;
 use crate::diagnose::state::{HostState, Port};
 use crate::knowledge::counters::CounterKind::{self, *};

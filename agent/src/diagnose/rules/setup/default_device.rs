@@ -2,7 +2,7 @@
 
 use super::devices::of_device;
 use super::library;
-use crate::diagnose::setup_problem::{DefaultFlaw, DeviceProblem, OrderSource};
+use crate::diagnose::problem::setup::{DefaultFlaw, DeviceProblem, OrderSource};
 use crate::diagnose::signal::Signal;
 use crate::diagnose::state::{HostState, Port};
 use crate::model::{Cause, DeviceInfo, Hypothesis};

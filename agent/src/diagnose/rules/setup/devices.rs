@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::signal;
-use crate::diagnose::setup_problem::DeviceProblem::{self, *};
-use crate::diagnose::setup_problem::SetupProblem;
+use crate::diagnose::problem::setup::DeviceProblem::{self, *};
+use crate::diagnose::problem::setup::SetupProblem;
 use crate::diagnose::signal::{Scope, Signal, Strength};
 use crate::diagnose::state::HostState;
 use crate::knowledge::drivers::DRIVERS;

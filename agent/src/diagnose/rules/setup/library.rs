@@ -3,8 +3,8 @@
 use std::mem::discriminant;
 
 use super::signal;
-use crate::diagnose::setup_problem::LibraryProblem::{self, *};
-use crate::diagnose::setup_problem::SetupProblem;
+use crate::diagnose::problem::setup::LibraryProblem::{self, *};
+use crate::diagnose::problem::setup::SetupProblem;
 use crate::diagnose::signal::Signal;
 use crate::diagnose::state::HostState;
 use crate::model::setup::{Access, CORE_ABI, Verbs};

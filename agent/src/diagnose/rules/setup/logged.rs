@@ -2,7 +2,7 @@
 
 use super::devices::of_device;
 use crate::diagnose::problem::Problem;
-use crate::diagnose::setup_problem::{DeviceProblem, SetupProblem};
+use crate::diagnose::problem::setup::{DeviceProblem, SetupProblem};
 use crate::diagnose::signal::{Scope, Signal, Strength};
 use crate::diagnose::state::HostState;
 use crate::knowledge::kernel_log;

@@ -1,7 +1,7 @@
 //! Locked-memory limits, and fragmentation where allocations have failed.
 
 use super::{logged, of_owner, signal};
-use crate::diagnose::setup_problem::{FreePages, MemoryProblem, SetupProblem};
+use crate::diagnose::problem::setup::{FreePages, MemoryProblem, SetupProblem};
 use crate::diagnose::signal::Signal;
 use crate::diagnose::state::HostState;
 use crate::model::setup::Locking;

@@ -14,7 +14,7 @@ pub mod transports;
 use std::fmt::Debug;
 
 use crate::diagnose::problem::Problem;
-use crate::diagnose::setup_problem::SetupProblem;
+use crate::diagnose::problem::setup::SetupProblem;
 use crate::diagnose::signal::{Scope, Signal, Strength};
 use crate::diagnose::state::HostState;
 use crate::model::{Hypothesis, Owner, Severity, Subject};

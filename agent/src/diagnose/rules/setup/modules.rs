@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{logged, of_owner, signal};
-use crate::diagnose::setup_problem::ModuleFault::{self, *};
-use crate::diagnose::setup_problem::{ModuleProblem, SetupProblem};
+use crate::diagnose::problem::setup::ModuleFault::{self, *};
+use crate::diagnose::problem::setup::{ModuleProblem, SetupProblem};
 use crate::diagnose::signal::Signal;
 use crate::diagnose::state::HostState;
 use crate::knowledge::consumers::{NFS, NVME};

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::ports::below_expectation;
 use super::signal;
-use crate::diagnose::setup_problem::PathProblem::{self, *};
-use crate::diagnose::setup_problem::SetupProblem;
+use crate::diagnose::problem::setup::PathProblem::{self, *};
+use crate::diagnose::problem::setup::SetupProblem;
 use crate::diagnose::signal::Signal;
 use crate::diagnose::state::{HostState, Port, roce_mtu};
 use crate::model::setup::{FULL_MEMBER, Interface};

@@ -1,7 +1,7 @@
 //! Ports' states, their number and their rates.
 
 use super::signal;
-use crate::diagnose::setup_problem::{Need, PortProblem, SetupProblem, Slowness};
+use crate::diagnose::problem::setup::{Need, PortProblem, SetupProblem, Slowness};
 use crate::diagnose::signal::{Scope, Signal, Strength};
 use crate::diagnose::state::{HostState, Port, PortId};
 use crate::knowledge::{device_events, drivers};

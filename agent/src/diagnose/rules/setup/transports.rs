@@ -1,8 +1,8 @@
 //! Services, mounts and daemons that should use RDMA and do not.
 
 use super::{of_owner, signal};
-use crate::diagnose::setup_problem::SetupProblem;
-use crate::diagnose::setup_problem::TransportProblem::{self, *};
+use crate::diagnose::problem::setup::SetupProblem;
+use crate::diagnose::problem::setup::TransportProblem::{self, *};
 use crate::diagnose::signal::{Scope, Signal, Strength};
 use crate::diagnose::state::HostState;
 use crate::knowledge::consumers::NFS;

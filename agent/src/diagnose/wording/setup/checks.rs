@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use super::{hardware, software};
-use crate::diagnose::setup_problem::OrderSource;
+use crate::diagnose::problem::setup::OrderSource;
 use crate::diagnose::state::{HostState, Port, roce_mtu};
 use crate::diagnose::wording::phrases::{count_of, list_of};
 use crate::knowledge::consumers::{NFS, NVME};

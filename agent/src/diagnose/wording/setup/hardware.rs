@@ -1,7 +1,7 @@
 //! Problems of devices, ports and paths. `name` is that of the device or port, or a list of several.
 
 use super::shown;
-use crate::diagnose::setup_problem::*;
+use crate::diagnose::problem::setup::*;
 use crate::diagnose::signal::Signal;
 use crate::diagnose::wording::Description;
 use crate::diagnose::wording::phrases::{count_of, list_of};

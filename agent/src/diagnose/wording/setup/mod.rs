@@ -8,7 +8,7 @@ use super::Description;
 use super::phrases::list_of;
 use crate::diagnose::incidents::Incident;
 use crate::diagnose::problem::Problem;
-use crate::diagnose::setup_problem::SetupProblem;
+use crate::diagnose::problem::setup::SetupProblem;
 use crate::diagnose::signal::Signal;
 
 /// The lead signal's sentence, with the evidence of every set-up signal in the incident.

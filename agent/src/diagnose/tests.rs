@@ -1,4 +1,4 @@
-//! Each row of the knowledge goes in by every way that it can: as a live event, a log line, `doctor`'s
+//! The agreement test. Each row of the knowledge goes in by every way that it can: as a live event, a log line, `doctor`'s
 //! listing, a post-mortem's snapshot and a probe's result. The cause and the severity must agree.
 
 use std::fmt::Debug;
