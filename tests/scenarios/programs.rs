@@ -139,6 +139,9 @@ fn default_mode_names_bad_requests() {
             &json!({"peer": {"addr": SERVER}})
         ));
     }
+    // The receiver of the wrong key prints a bare flush, whose incident must not be scored for the next fault.
+    receiver.stop();
+    let receiver = server.watch("");
     receiver.expect("Program: small-cq", "cq-overrun");
     let (_near, far) = connect(&client, &server, 18003, "small-cq");
     incident_of(&receiver, &far, "cq-overrun");

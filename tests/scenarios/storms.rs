@@ -88,7 +88,7 @@ fn an_error_survives_among_connections_that_churn() {
     floods_crowd_out_nothing(&client);
 }
 
-/// The agent is stopped meanwhile, so either flood alone would fill its ring.
+/// The agent is stopped meanwhile, so the flood would fill its ring.
 fn floods_crowd_out_nothing(client: &Guest) {
     const FAILURES_PER_CPU: u64 = 1500;
     let watch = client.watch("--ring-size 128");
@@ -97,7 +97,6 @@ fn floods_crowd_out_nothing(client: &Guest) {
     let flood = format!("{LIMITED_USER} verbs-call register {FAILURES_PER_CPU}");
     let floods: Vec<Job> = (0..cpus).map(|_| client.spawn(&flood)).collect();
     floods.iter().for_each(|flood| assert_eq!(flood.wait(), 0));
-    client.sh("qp-churn 600");
     // Half of the real faults come through the flooded hook.
     let faults: Vec<(Job, &str)> = (0..5)
         .flat_map(|index| {
@@ -115,7 +114,7 @@ fn floods_crowd_out_nothing(client: &Guest) {
     }
     watch.stop();
 
-    assert!(check_accounts(&watch.lines()) > 0, "the QP churn gave way");
+    assert_eq!(check_accounts(&watch.lines()), 0, "nothing was lost");
     for flood in floods {
         let lines_of = |kind| watch.matching(json!({"type": kind, "owner": {"pid": flood.pid}}));
         let listed = lines_of("verbs.failure").len() as u64;

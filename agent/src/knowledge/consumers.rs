@@ -28,6 +28,9 @@ pub(crate) enum MountMark {
     Otherwise,
 }
 
+/// The module of the file systems whose connections a daemon holds.
+pub(crate) const FUSE: &str = "fuse";
+
 const PLAIN: Consumer = Consumer {
     name: "",
     module: "",
@@ -105,8 +108,14 @@ pub(crate) const CONSUMERS: &[Consumer] = &[
         log_tags: &["cifs", "smb_direct"],
         ..PLAIN
     },
-    Consumer { name: "Ceph", module: "ceph", file_systems: &["ceph"], ..PLAIN },
-    Consumer { name: "GlusterFS", module: "fuse", file_systems: &["fuse.glusterfs"], ..PLAIN },
+    Consumer {
+        name: "Ceph",
+        module: "ceph",
+        file_systems: &["ceph"],
+        transports: &[(MountMark::Otherwise, Transport::Tcp)],
+        ..PLAIN
+    },
+    Consumer { name: "GlusterFS", module: FUSE, file_systems: &["fuse.glusterfs"], ..PLAIN },
     Consumer { name: "NVMe target", module: "nvmet_rdma", log_tags: &["nvmet_rdma"], ..PLAIN },
     Consumer { name: "iSER", module: "ib_iser", log_tags: &["iser"], ..PLAIN },
     Consumer { name: "iSER target", module: "ib_isert", log_tags: &["isert"], ..PLAIN },

@@ -130,7 +130,7 @@ impl HostState {
         let mut others: BTreeMap<_, Vec<&Mounted>> = BTreeMap::new();
         for mount in &snapshot.mounts {
             let fs_type = mount.info.fs_type.as_str();
-            let consumer = consumers::of_file_system(fs_type).filter(|it| it.carries(&mount.info));
+            let consumer = kernel_consumer(fs_type).filter(|it| it.carries(&mount.info));
             let server = mount.server.and_then(|server| Subject::of_peer(server).endpoint());
             match (consumer, server) {
                 (Some(consumer), Some(server)) if consumer.module == NFS.module => {
@@ -210,7 +210,7 @@ impl HostState {
     }
 
     fn other_client(&self, snapshot: &Snapshot, fs_type: &str, mounts: &[&Mounted]) -> Client {
-        let consumer = consumers::of_file_system(fs_type);
+        let consumer = kernel_consumer(fs_type);
         let daemons = || mounts.iter().flat_map(|mount| &mount.daemons);
         let is_own = |id: &Subject, _: &CmInfo| match consumer {
             Some(consumer) => id.module() == Some(consumer.module),
@@ -257,4 +257,9 @@ impl HostState {
         let stuck_threads = tasks(snapshot, |task| task.owner.comm.as_deref() == Some("nfsd"));
         Some(Server { subject, nfsd, stuck_threads, watched: snapshot.watched, listeners, network })
     }
+}
+
+/// The consumer of that file system, unless a daemon holds its connections.
+fn kernel_consumer(fs_type: &str) -> Option<&'static consumers::Consumer> {
+    consumers::of_file_system(fs_type).filter(|consumer| consumer.module != consumers::FUSE)
 }

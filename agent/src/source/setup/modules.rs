@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::elf::{ModuleFile, SIZE_LIMIT, Symbols, Unreadable};
 use super::modprobe::{Blocks, normal};
 use super::root::Root;
-use crate::knowledge::consumers::{CONSUMERS, NFS, NVME};
+use crate::knowledge::consumers::{CONSUMERS, FUSE, NFS, NVME};
 use crate::knowledge::drivers::DRIVERS;
 use crate::model::setup::{Fit, Loaded, Module, Modules};
 
@@ -18,7 +18,9 @@ const ALWAYS_READ: [&str; 2] = [NFS.module, NVME.module];
 
 fn of_interest() -> impl Iterator<Item = &'static str> {
     // A file system's own module may be built without RDMA, and that is no fault.
-    let consumers = CONSUMERS.iter().filter(|row| !row.file_systems.contains(&row.module));
+    let consumers = CONSUMERS
+        .iter()
+        .filter(|row| row.module != FUSE && !row.file_systems.contains(&row.module));
     // These can be missing while their adapters still work as network cards.
     let drivers = DRIVERS.iter().filter(|row| row.network_module.is_some());
     let rows = consumers.map(|row| row.module).chain(drivers.map(|row| row.module));
