@@ -100,3 +100,16 @@ fn nfsd_that_is_blocked_for_a_moment_is_silent() {
     block(&mut host, 120);
     host.assert_one(json!({"cause": "server-not-responding", "severity": "critical", "resolution": "recovered"}));
 }
+
+#[test]
+fn retries_that_stop_because_the_qp_failed_are_no_recovery() {
+    let mut host = Host::infiniband();
+    host.connect(&process(7), 100, json!({"lid": 7}));
+    host.fail(100, RETRY_EXC_ERR);
+    for _ in 0..7 {
+        host.counters(&[("local_ack_timeout_err", 9)]);
+        host.wait(1);
+    }
+    host.wait(20);
+    assert_eq!(host.verdicts(), ["peer-unreachable likely"]);
+}

@@ -46,6 +46,7 @@ fn silence_is_read_by_what_else_answers() {
         (&[Handshake], &[silent(Ip), silent(Reject), (VerbsSend, LOST)], "path-blocked"),
         (&[Ip], &[silent(Reject), silent(OwnReject)], "management-qp-error"),
         (&[Ip, OwnReject, VerbsSend], &[silent(Reject)], "management-qp-error"),
+        (&[Ip, VerbsSend, VerbsRead], &[silent(Reject), silent(OwnReject)], "management-qp-error"),
         (&[Ip, RoutedReject], &[silent(Reject)], "wrong-device"),
         (&[], &[silent(Ip), silent(Reject), silent(RoutedReject)], "peer-unreachable"),
         (&[Ip], &[(Route, cm(CmEvent::ROUTE_ERROR, -110))], "route-unresolved"),

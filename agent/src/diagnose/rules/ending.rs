@@ -169,7 +169,7 @@ impl Review<'_> {
             let qps = || incident.qps.iter().filter_map(|qp| state.qps.get(qp));
             if !incident.qps.is_empty() && qps().all(|qp| qp.gone.is_some()) {
                 return ends(Gone, incident.last, EndReason::QpsDestroyed);
-            } else if qps().all(|qp| qp.state != Some(QpState::ERR)) {
+            } else if qps().all(|qp| qp.state != Some(QpState::ERR) && !qp.has_failed) {
                 return ends(Recovered, incident.last, EndReason::RetriesStopped);
             }
         }

@@ -161,7 +161,7 @@ fn silence(report: &Report, step: Step) -> (Hypothesis, ProbeFault) {
         Step::Sweep | Step::Srq | Step::Latency => {
             (possible(PacketLoss, &[Congestion, LinkErrors, PathBlocked]), TransferLost(step))
         }
-        _ if report.reached_peer() => {
+        _ if step > Step::Reject && report.reached_peer() => {
             (likely(PathBlocked, &[GidMismatch, Congestion]), DataLost(step))
         }
         Step::Address if !host_answers => (likely(PeerUnreachable, &[AddrUnresolved]), HostSilent),
