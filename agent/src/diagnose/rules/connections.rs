@@ -195,7 +195,11 @@ fn failed_call(
         | (_, Errno::ENOMEM) => (Call::Connect, usual),
         _ => return Some(Signal::supporting(entry)),
     };
-    Some(Signal::of(entry, calls::meaning(call, Some(errno)).1, Strength::Refusal, problem))
+    // An interface that goes down loses its routes before its port's event comes.
+    let limit =
+        if errno == Errno::ENETUNREACH { Confidence::Possible } else { Confidence::Confirmed };
+    let (_, hypothesis) = calls::meaning(call, Some(errno));
+    Some(Signal::of(entry, hypothesis.at_most(limit), Strength::Refusal, problem))
 }
 
 fn nfsd(listener: &Listener, context: &Context) -> Option<Signal> {
