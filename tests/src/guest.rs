@@ -180,10 +180,8 @@ fn print_tails(folder: &Path, extensions: &[&str]) {
 /// Admits one lab per core on this machine: starved guests time out with no fault.
 fn take_turn() -> File {
     let cache = host::cache().expect("the cache folder");
-    let asked = env::var("RDMATRACE_LAB_TURNS").ok().and_then(|turns| turns.parse().ok());
-    let turns = asked.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
     loop {
-        for turn in 0..turns {
+        for turn in 0..turns() {
             let file = File::create(cache.join(format!("turn-{turn}.lock"))).expect("a lock file");
             if file.try_lock().is_ok() {
                 return file;
@@ -191,6 +189,12 @@ fn take_turn() -> File {
         }
         thread::sleep(Duration::from_millis(100));
     }
+}
+
+/// How many labs may run at once. Scenarios wait for timeouts part of the time, so it is more than the cores.
+pub fn turns() -> usize {
+    let asked = env::var("RDMATRACE_LAB_TURNS").ok().and_then(|turns| turns.parse().ok());
+    asked.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from) * 3 / 2)
 }
 
 /// There is no udev, so what it would load is loaded here.

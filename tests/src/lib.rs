@@ -17,7 +17,7 @@ mod watch;
 
 pub use adapter_model as model;
 pub use apt::Apt;
-pub use guest::{CLIENT, Guest, Lab, Output, Role, SERVER};
+pub use guest::{CLIENT, Guest, Lab, Output, Role, SERVER, turns};
 pub use image::prepare;
 pub use job::{Job, PATIENCE, wait_until};
 pub use kernel::Kernel;

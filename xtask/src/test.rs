@@ -48,5 +48,6 @@ fn run(kernel: Kernel, filters: &[&str]) -> Result<()> {
     setup::images(kernel)?;
     // With xtask selected too, the libraries built for it are used again.
     let mut tests = cargo("test --locked --package lab --package xtask --test scenarios --");
+    tests.env("RUST_TEST_THREADS", lab::turns().to_string());
     host::run(tests.args(filters).env(Kernel::VARIABLE, kernel.series))
 }
