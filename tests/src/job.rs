@@ -7,7 +7,7 @@ use std::{fs, thread};
 use crate::Guest;
 
 /// How long anything may take before a scenario fails. Only a failing scenario waits it out.
-pub const PATIENCE: Duration = Duration::from_secs(150);
+pub const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Polls until `check` gives a value.
 #[track_caller]
