@@ -113,3 +113,25 @@ fn retries_that_stop_because_the_qp_failed_are_no_recovery() {
     host.wait(20);
     assert_eq!(host.verdicts(), ["peer-unreachable likely"]);
 }
+
+#[test]
+fn a_server_that_asks_for_time_is_alive_even_if_the_attempt_is_older_than_the_agent() {
+    let mut host = Host::infiniband();
+    host.mount_nfs();
+    host.nfs_hangs(1..7, false);
+    host.counters(&[("cm_rx_msgs/mra", 1)]);
+    host.nfs_hangs(7..8, false);
+    assert_eq!(host.verdicts(), ["server-not-responding likely"]);
+}
+
+#[test]
+fn failed_qps_are_counted_though_their_queries_come_far_apart() {
+    let mut host = Host::infiniband();
+    (100..110).for_each(|qp| host.connect(&process(7), qp, json!({"lid": 7})));
+    host.counters(&[("req_transport_retries_exceeded", 10)]);
+    for qp in 100..110 {
+        host.listed(qp, ERR);
+        host.wait(12);
+    }
+    host.assert_one(json!({"cause": "peer-unreachable", "counts": {"qps": 10}}));
+}

@@ -22,7 +22,9 @@ fn the_packaged_service_reports_a_hung_mount() {
     assert_ne!(client.sh("ps -o uid= -p $(systemctl show -P MainPID rdmatrace)"), "0");
 
     // Uncached, and with a mount below it, it would hang any unit that has systemd walk the mounts.
-    client.mount_export("data", "vers=4.2,rdma,port=20049,actimeo=0");
+    // The long timeout keeps its connection up however slowly this runs.
+    client.mount_export("data", "vers=4.2,rdma,port=20049,actimeo=0,timeo=6000");
+    let _shown_on_failure = client.spawn("journalctl --follow --unit rdmatrace --output cat");
     client.sh("mkdir /mnt/data/below; mount -t tmpfs below /mnt/data/below");
     let _writer = client.keep_writing("/mnt/data");
     wait_until("a scrape", || (query(&server, "rdmatrace_port_state==4").len() == 1).then_some(()));

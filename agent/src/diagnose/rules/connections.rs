@@ -94,6 +94,21 @@ impl Connections {
                 }
                 _ => {}
             },
+            // The client may have begun to reconnect before the agent started.
+            (
+                Event::NfsQueue(NfsQueue { connected: Some(false), waiting: 1.., .. }),
+                Some(service),
+            ) => {
+                let port = port_of(&entry.subject);
+                let attempt = Attempt {
+                    began: now,
+                    ended: None,
+                    port,
+                    is_inbound: false,
+                    asked_for_time: None,
+                };
+                self.0.entry(service).or_insert(attempt);
+            }
             (Event::PortCounters(_), _) if rise(entry, CounterKind::PeerBusy) > 0 => {
                 self.note_busy_peer(port_of(&entry.subject), now)
             }

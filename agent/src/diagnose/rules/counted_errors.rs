@@ -17,6 +17,8 @@ use crate::model::*;
 /// A rise of a counter explains the failures found within this time, and the time that the queries take.
 const LIFE: Duration = Duration::from_secs(4);
 const QUERY_TIME: Duration = Duration::from_millis(20);
+/// A device that answers slowly is asked less often, with pauses of up to this time.
+const SLOWEST_ANSWER: Duration = Duration::from_secs(60);
 /// The counters, the hooks and the queries all tell of one error within this time.
 const SKEW: Duration = Duration::from_secs(3);
 /// A job that has exited is named after this time, even if other jobs' QPs are yet to be queried.
@@ -90,7 +92,8 @@ impl CountedErrors {
         }
         // Sick firmware answers slowly, and the counter must outlast the queries.
         if has_failed {
-            error.until = error.until.max(now.after(LIFE));
+            let wait = if error.unqueried.is_empty() { LIFE } else { SLOWEST_ANSWER };
+            error.until = error.until.max(now.after(wait));
         }
         true
     }
