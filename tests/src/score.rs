@@ -71,9 +71,13 @@ impl Fault {
 
     fn is_in(&self, guest: &Guest, dmesg: &str) -> bool {
         let after = dmesg.split_once(&self.marker).map_or(dmesg, |(_, after)| after);
+        let logged = after.split("lab mark").next().unwrap_or_default();
+        // `explain` refuses an empty input.
+        if logged.trim().is_empty() {
+            return false;
+        }
         let file = guest.lab.share().join("dmesg");
-        fs::write(&file, after.split("lab mark").next().unwrap_or_default())
-            .expect("a writable share");
+        fs::write(&file, logged).expect("a writable share");
         let mut explain = Command::new(host::guest_programs().join("rdmatrace"));
         let output = explain.args(["explain", "--json"]).arg(file).output().expect("rdmatrace");
         let report: Value = serde_json::from_slice(&output.stdout).expect("a report");
