@@ -207,9 +207,15 @@ fn users_of_both_transports_and_a_hung_mount() {
     server.freeze_nfsd();
     client.until("grep -q '^State:.D' /proc/$(pgrep -x dd)/status");
     mentions(&doctor(&client, "", 1, &["server-not-responding"]), "/mnt/data is hung");
-    let required = client.run("rdmatrace check --require-mount /mnt/data");
+    // `check` says "unknown" after 5 s, which an emulated guest on a busy machine can exceed.
+    let check = |flags: &str| {
+        let mut answers = (0..5).map(|_| client.run(&format!("rdmatrace check {flags}")));
+        answers.find(|answer| answer.code != 3).expect("an answer in 5 tries")
+    };
+    let required = check("--require-mount /mnt/data");
     assert!(required.code == 2 && required.stdout.contains("/mnt/data is hung"), "{required:?}");
-    assert_eq!(client.sh("rdmatrace check").trim(), "OK: 1 active port");
+    let own = check("");
+    assert_eq!((own.code, own.stdout.trim()), (0, "OK: 1 active port"));
     status(&client, "", mounts);
     status(&client, "--comm dd", json!({"notes": []}));
     let explained = client.run("dmesg | rdmatrace explain --json");
