@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::Exit;
 use super::doctor::HostFlags;
+use super::{Exit, RECORDINGS};
 use crate::diagnose::doctor;
 use crate::diagnose::doctor::node::{self, NodeState, NodeVerdict};
 use crate::diagnose::merge::{self, Clocks};
@@ -24,8 +24,6 @@ const READ_LIMIT: Duration = Duration::from_millis(4200);
 const ANSWER_LIMIT: Duration = Duration::from_millis(4700);
 /// node-problem-detector cuts a longer line.
 const LINE_LIMIT: usize = 80;
-/// Where the service records.
-const RECORDINGS: &str = "/var/lib/rdmatrace";
 const RECORDED_BYTES: u64 = 4 << 20;
 /// An agent that runs has recorded a tick within this time.
 const RUNNING: Duration = Duration::from_secs(60);

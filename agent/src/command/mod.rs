@@ -24,6 +24,9 @@ use clap::{Parser, Subcommand};
 use crate::model::{Finding, Severity};
 use crate::sink::text::plain;
 
+/// Where the service records.
+const RECORDINGS: &str = "/var/lib/rdmatrace";
+
 #[derive(Parser)]
 #[command(name = "rdmatrace", version, about, args_override_self = true)]
 struct Cli {

@@ -11,8 +11,8 @@ use anyhow::{anyhow, bail};
 use serde_json::json;
 
 use self::past::Past;
-use super::Exit;
 use super::replay::window::Window;
+use super::{Exit, RECORDINGS};
 use crate::diagnose::postmortem::{self, PostmortemDiagnosis, Target};
 use crate::model::probe::{Plan, Report};
 use crate::model::recording::Postmortem;
@@ -26,8 +26,6 @@ use crate::source::device_filter::DeviceFilter;
 use crate::source::setup::{self, Captured, Content};
 use crate::source::{clock, host, probe, snapshot};
 
-/// Where the service records.
-const RECORDINGS: &str = "/var/lib/rdmatrace";
 const CAPTURE_DEADLINE: Duration = Duration::from_secs(10);
 const PROBE_DEADLINE: Duration = Duration::from_secs(12);
 
