@@ -7,6 +7,7 @@ use serde_json::json;
 fn a_link_flaps() {
     let client = Lab::single();
     let watch = client.watch("--all");
+    let is_qp1_broken = || client.sh("rdma resource show qp link rxe0/1 lqpn 1").contains("ERR");
     for flap in 1..=3 {
         if flap == 3 {
             watch.expect("Link down for the third time", "link-flapping");
@@ -16,6 +17,10 @@ fn a_link_flaps() {
             lab::wait_until(event, || {
                 (watch.matching(json!({"event": {"name": event}})).len() >= flap).then_some(())
             });
+        }
+        // On 6.12 rxe leaves QP 1 in ERR after a flap, which is a fault of its own.
+        if is_qp1_broken() {
+            watch.wait_for(json!({"cause": "management-qp-error"}));
         }
     }
     let flapping =
@@ -31,8 +36,7 @@ fn a_link_flaps() {
         "it is held for a minute"
     );
 
-    // On 6.12 rxe leaves QP 1 in ERR after a flap, which is a fault of its own.
-    let is_broken = client.sh("rdma resource show qp link rxe0/1 lqpn 1").contains("ERR");
+    let is_broken = is_qp1_broken();
     assert!(is_broken || client.lab.kernel != Kernel::V6_12);
     let causes: Vec<_> =
         watch.stop().iter().map(|incident| incident["cause"].to_string()).collect();

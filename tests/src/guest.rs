@@ -116,7 +116,10 @@ impl Lab {
     /// A guest with an address, and with no RDMA module loaded.
     pub fn bare(self: &Rc<Self>, role: Role) -> Guest {
         let guest = Guest::start(self, role);
-        guest.sh(&guest.set_up());
+        guest.sh(&format!(
+            "{}\nmodprobe -ra rdma_rxe rdma_ucm\ntest ! -e /sys/module/ib_core",
+            guest.set_up()
+        ));
         guest
     }
 
@@ -191,10 +194,10 @@ fn take_turn() -> File {
     }
 }
 
-/// How many labs may run at once. Scenarios wait for timeouts part of the time, so it is more than the cores.
+/// How many labs may run at once.
 pub fn turns() -> usize {
     let asked = env::var("RDMATRACE_LAB_TURNS").ok().and_then(|turns| turns.parse().ok());
-    asked.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from) * 3 / 2)
+    asked.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from))
 }
 
 /// There is no udev, so what it would load is loaded here.

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::qemu::Qemu;
+use crate::qemu::{KERNEL_OPTIONS, Qemu};
 use crate::{Apt, Kernel, Machine, host};
 
 const BUILD_ROOT: &str = include_str!("../guest/build-root.sh");
@@ -36,6 +36,7 @@ pub fn prepare(kernel: Kernel, machine: Machine) -> Result<Image> {
         &*cold.root.to_string_lossy(),
         &cold.kernel.to_string_lossy(),
         &emulator,
+        KERNEL_OPTIONS,
         &(machine.options() + machine.preload()),
     ];
     let snapshot = host::cached(&format!("snapshot-{kernel}"), &recipe, |out| {

@@ -32,11 +32,13 @@ impl Machine {
         if self.adapters.first() == Some(&Link::Roce) { "eth1" } else { "eth0" }
     }
 
-    /// What its snapshot has done after booting. Loading mlx5 takes as long as the boot.
+    /// What its snapshot has done after booting. Loading the modules takes as long as the boot.
     pub(crate) fn preload(self) -> &'static str {
         // The default profile differs in making 6,000 memory keys in advance, which takes seconds.
         const MLX5: &str = "modprobe mlx5_core prof_sel=1; modprobe -a mlx5_ib rdma_ucm ib_uverbs";
-        if self.adapters.is_empty() { "" } else { MLX5 }
+        const SOFT_ROCE: &str =
+            "modprobe -a rdma_rxe rdma_ucm ib_uverbs loop; ip -V; rdma -V; mount -V";
+        if self.adapters.is_empty() { SOFT_ROCE } else { MLX5 }
     }
 
     /// QEMU's options for all but the adapters. A snapshot restores only onto the same ones.
@@ -44,11 +46,9 @@ impl Machine {
         let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let virtualises = cpu.split_whitespace().any(|flag| flag == "vmx" || flag == "svm");
         let kvm = virtualises && File::options().write(true).open("/dev/kvm").is_ok();
-        let processor = if kvm {
-            "-accel kvm -cpu host"
-        } else {
-            "-accel tcg -cpu max,-la57,-avx,-avx2,-erms,-fsrm"
-        };
+        // The features of later processors are slow to emulate.
+        let processor =
+            if kvm { "-accel kvm -cpu host" } else { "-accel tcg -cpu Nehalem,+rdrand" };
         let mut options = format!(
             "{processor} -m {MEMORY_MIB} -smp {} -nodefaults -display none -no-reboot -device vmgenid \
              -device virtio-net-pci,netdev=wire,romfile= -device virtio-serial-pci \

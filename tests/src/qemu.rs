@@ -14,6 +14,10 @@ use serde_json::{Value, json};
 use crate::image::Image;
 use crate::{Output, PATIENCE};
 
+/// From `mitigations` on, they turn off hardening and self-tests, which are slow under emulation.
+pub const KERNEL_OPTIONS: &str = "console=ttyS0 loglevel=5 panic=-1 net.ifnames=0 \
+    mitigations=off init_on_alloc=0 hardened_usercopy=off rodata=off audit=0 apparmor=0 nowatchdog cryptomgr.notests";
+
 pub struct Qemu {
     process: Child,
     shell: BufReader<UnixStream>,
@@ -52,7 +56,7 @@ impl Qemu {
             .arg(image.kernel.join("vmlinuz"))
             .arg("-initrd")
             .arg(image.kernel.join("initrd"))
-            .args(["-append", "console=ttyS0 loglevel=5 mitigations=off panic=-1 net.ifnames=0"])
+            .args(["-append", KERNEL_OPTIONS])
             .args(["-drive", &disk(image.root.join("root.img"))])
             .args(["-drive", &disk(image.kernel.join("modules.img"))])
             .args(["-fsdev", &export("share", &folder.join("share"))])
