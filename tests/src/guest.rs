@@ -117,7 +117,7 @@ impl Lab {
     pub fn bare(self: &Rc<Self>, role: Role) -> Guest {
         let guest = Guest::start(self, role);
         guest.sh(&format!(
-            "{}\nmodprobe -ra rdma_rxe rdma_ucm\ntest ! -e /sys/module/ib_core",
+            "{}\nrmmod rdma_rxe rdma_ucm rdma_cm iw_cm ib_cm ib_uverbs ib_core",
             guest.set_up()
         ));
         guest

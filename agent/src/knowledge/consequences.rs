@@ -70,6 +70,11 @@ impl Cause {
         lists.into_iter().any(|list| list.contains(&other))
     }
 
+    /// Whether it puts the fault at the peer, or on the way there.
+    pub(crate) fn blames_the_peer(self) -> bool {
+        self.article().family == "Peer" || matches!(self, AddrUnresolved | RouteUnresolved | PathBlocked)
+    }
+
     /// Whether it shows that the failures which it explains did no more harm than it did.
     pub(crate) fn bounds_severity(self) -> bool {
         matches!(self, Harmless | TcpFallback)

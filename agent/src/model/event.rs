@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::probe::Confirmation;
-use super::recording::{Blame, ClockOffset, Matched, OpenIncident, Segment};
+use super::recording::{Blame, ClockOffset, Conclusion, Matched, OpenIncident, Segment};
 use super::*;
 
 /// What a source saw.
@@ -71,6 +71,8 @@ events! {
     "merge.connection" MergeConnection(Matched),
     /// Several of the merged hosts blame one peer.
     "merge.blame" MergeBlame(Blame),
+    /// What the recording of a blamed host shows for that time, in a merged replay.
+    "merge.conclusion" MergeConclusion(Conclusion),
     /// A device was found, or its ports changed.
     "device.state" DeviceState(DeviceInfo),
     /// A device's removal has begun. It ends when every user has let go.
@@ -127,6 +129,8 @@ events! {
     "nfsd.error" NfsdError(Trace),
     /// An NVMe-oF controller's state changed.
     "nvme.controller" NvmeController(Controller),
+    /// A process has closed its last QP, or posts no receives, and this is its state.
+    "process.state" ProcessState(ProcessState),
     /// A kernel log line about RDMA.
     "kernel.log" KernelLog(LogLine),
     /// What a probe of an incident's peer found.
@@ -419,6 +423,9 @@ pub struct NfsQueue {
     /// Other requests were answered since the reading before.
     #[serde(default, skip_serializing_if = "is_false")]
     pub answering: bool,
+    /// The server does not answer ARP, or IPv6's neighbour discovery.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub neighbour_silent: bool,
     /// Successful connects since the mount.
     pub connects: u64,
     /// The first few tasks that sleep in NFS.
@@ -460,6 +467,23 @@ pub struct Controller {
     /// As sysfs says: `live`, `resetting`, `connecting`, `deleting` and so on; `new` during its first connection, and `gone` once it is removed.
     pub controller_state: String,
     pub subsystem: String,
+    /// Its I/O waits at least this long for a lost target, and then fails. Left out if it waits for ever.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fails_after_s: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ProcessState {
+    pub process_state: ProcessCondition,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ProcessCondition {
+    Running,
+    /// By a signal or a debugger.
+    Stopped,
+    Ended,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,6 +4,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::Subject;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     /// Read these QPs' live states, within the budget: `qp.listed` for each, or `qp.destroyed`.
@@ -16,6 +18,8 @@ pub enum Request {
     Refresh,
     /// The same for one device.
     RefreshDevice { device: String },
+    /// Look whether the subject's process still runs: `process.state`.
+    CheckProcess(Box<Subject>),
     /// Probe the path to an incident's peer: `probe.result`.
     Probe { incident: String, device: Option<String>, peer: IpAddr },
 }

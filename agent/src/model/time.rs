@@ -20,6 +20,11 @@ impl Time {
     pub fn micros(self) -> i64 {
         self.0.as_microsecond()
     }
+
+    /// The time since `earlier`, or zero if that is not earlier.
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        self.0.duration_since(earlier.0).try_into().unwrap_or_default()
+    }
 }
 
 impl fmt::Display for Time {

@@ -148,12 +148,13 @@ impl StreamText {
         Self { style, verbose, shown: HashMap::new(), not_attached: HashSet::new() }
     }
 
-    /// A report that one source works is shown only if it did not work before.
+    /// What works is shown only if it did not work before. A hook that waits for its module misses nothing.
     fn is_worth_showing(&mut self, report: &CoverageReport) -> bool {
-        let mut is_worth_showing = report.hooks.len() > 1;
+        let mut is_worth_showing = false;
         for hook in &report.hooks {
             is_worth_showing |= match hook.coverage {
-                Coverage::Attached => self.not_attached.remove(&hook.name) || hook.reason.is_some(),
+                Coverage::Attached => self.not_attached.remove(&hook.name) || hook.reason.is_some() || hook.hot,
+                Coverage::Waiting => false,
                 _ => {
                     self.not_attached.insert(hook.name.clone());
                     true

@@ -15,6 +15,8 @@ pub mod hooks;
 pub mod host;
 pub mod kmsg;
 pub mod logs;
+pub(crate) mod neighbours;
+pub(crate) mod netlink;
 pub mod nfs;
 pub(crate) mod nfsd;
 pub mod nldev;

@@ -24,6 +24,13 @@ pub(crate) fn controllers_in(root: &Path) -> Vec<Observation> {
     let mut found: Vec<Observation> =
         folders.filter_map(|folder| controller(root, &folder.path())).collect();
     found.sort_by(|a, b| a.subject.owner.cmp(&b.subject.owner));
+    // With multipath, a mount works for as long as one of its controllers does.
+    let is_lost = |it: &Observation| matches!(&it.event, Event::NvmeController(it) if it.is_lost());
+    let served: Vec<String> =
+        found.iter().filter(|it| !is_lost(it)).flat_map(|it| it.subject.mounts.clone()).collect();
+    for lost in found.iter_mut().filter(|it| is_lost(it)) {
+        lost.subject.mounts.retain(|path| !served.contains(path));
+    }
     found
 }
 
@@ -45,6 +52,8 @@ fn controller(root: &Path, folder: &Path) -> Option<Observation> {
         controller_state: read("state")?,
         // The kernel prints this for a name that it does not have yet.
         subsystem: read("subsysnqn").filter(|name| name != "(efault)").unwrap_or_default(),
+        // Either may be `off`.
+        fails_after_s: ["ctrl_loss_tmo", "fast_io_fail_tmo"].iter().filter_map(|it| read(it)?.parse().ok()).min(),
     };
     Some(seen(subject, Event::NvmeController(controller)))
 }
@@ -125,7 +134,7 @@ mod tests {
     use super::*;
 
     fn state(state: &str) -> Observation {
-        let controller = Controller { controller_state: state.into(), subsystem: String::new() };
+        let controller = Controller { controller_state: state.into(), subsystem: String::new(), fails_after_s: None };
         seen(Subject::default(), Event::NvmeController(controller))
     }
 

@@ -3,17 +3,28 @@
 use std::fs;
 use std::path::Path;
 
-use crate::model::Owner;
+use crate::model::{Owner, ProcessCondition};
 
 /// The process that a thread belongs to, with its cgroup. A thread that is gone keeps its number.
 pub fn of_thread(thread: u32) -> Owner {
     let status = read(format!("/proc/{thread}/status")).unwrap_or_default();
-    let pid = status
-        .lines()
-        .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
-        .unwrap_or(thread);
+    let pid = field(&status, "Tgid:").and_then(|pid| pid.parse().ok()).unwrap_or(thread);
     let comm = read(format!("/proc/{pid}/comm")).map(|comm| comm.trim_end_matches('\n').into());
     with_cgroup(Owner { pid: Some(pid), comm, ..Owner::default() })
+}
+
+pub(crate) fn condition(pid: u32) -> ProcessCondition {
+    let status = read(format!("/proc/{pid}/status")).unwrap_or_default();
+    match field(&status, "State:").and_then(|state| state.chars().next()) {
+        Some('T' | 't') => ProcessCondition::Stopped,
+        Some('Z' | 'X') | None => ProcessCondition::Ended,
+        Some(_) => ProcessCondition::Running,
+    }
+}
+
+/// A value in the text of a `status` file.
+pub(crate) fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
+    status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)
 }
 
 /// Adds a process's cgroup, and the container, pod or job that it names.

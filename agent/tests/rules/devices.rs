@@ -48,3 +48,21 @@ fn retries_are_a_stall_only_if_packets_are_counted() {
     retrying(json!({"received": 0, "sent": 0})).assert_one(json!({"cause": "peer-unreachable"}));
     retrying(json!({"sent": 0})).assert_silent();
 }
+
+#[test]
+fn a_reading_that_an_event_has_overtaken_is_no_flap() {
+    let mut host = Host::infiniband();
+    for _ in 0..2 {
+        host.event(10);
+        host.event(9);
+        host.port(DOWN);
+        host.port(ACTIVE);
+        host.wait(1);
+    }
+    assert_eq!(host.verdicts(), ["port-down confirmed"]);
+
+    // With no later word, the reading was true.
+    host.port(DOWN);
+    host.wait(3);
+    assert_eq!(host.verdicts(), ["link-flapping confirmed"]);
+}

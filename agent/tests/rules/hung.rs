@@ -1,5 +1,6 @@
 //! Mounts and programs that hang with no error, and what is blamed for it.
 
+use rdmatrace::model::Request;
 use serde_json::json;
 
 use crate::host::*;
@@ -134,4 +135,66 @@ fn failed_qps_are_counted_though_their_queries_come_far_apart() {
         host.wait(12);
     }
     host.assert_one(json!({"cause": "peer-unreachable", "counts": {"qps": 10}}));
+}
+
+#[test]
+fn a_client_that_waits_before_it_reconnects_is_still_one_incident() {
+    let mut host = Host::infiniband();
+    let (owner, client) = (json!({"module": "rpcrdma"}), json!({"addr": "192.0.2.9", "port": 700}));
+    for qp in 100..104 {
+        host.connect(&owner, qp, client.clone());
+        host.on_port(json!({"type": "cm.event", "event": {"code": 9}, "owner": owner, "qp": {"num": qp}, "peer": client}));
+        host.wait(6);
+        host.fail(qp, RETRY_EXC_ERR);
+        host.wait(6);
+    }
+    host.assert_one(json!({"cause": "packet-loss", "resolution": null}));
+}
+
+#[test]
+fn of_two_programs_the_one_whose_sequence_number_stands_still_is_named() {
+    let mut host = Host::infiniband();
+    host.connect(&process(7), 100, json!({"lid": 7}));
+    host.connect(&process(8), 101, json!({"lid": 8}));
+    for second in 0..20_u32 {
+        host.counters(&[("local_ack_timeout_err", 15), ("port_rcv_packets", 40)]);
+        if host.requests.drain(..).any(|it| matches!(it, Request::QueryQps { .. })) {
+            // The first wraps, and the second goes back and forth.
+            for (qp, psn) in [(100, (0xff_ff00 + second * 30) & 0xff_ffff), (101, 500 + second % 2)] {
+                host.on_port(json!({"type": "qp.listed", "qp": {"num": qp}, "qp_type": {"code": 2}, "state": {"code": RTS}, "send_psn": psn}));
+            }
+        }
+        host.wait(1);
+    }
+    host.assert_one(json!({"cause": "peer-unreachable", "owner": {"pid": 8}, "peer": {"lid": 8}}));
+}
+
+#[test]
+fn a_server_that_stops_answering_arp_is_unreachable_and_one_unresolved_moment_is_not() {
+    for (readings, verdict) in [(1, "server-not-responding possible"), (2, "peer-unreachable likely")] {
+        let mut host = Host::infiniband();
+        host.mount_nfs();
+        host.nfs_hangs(1..7, true);
+        for _ in 0..readings {
+            host.see(json!({"type": "nfs.queue", "waiting": 1, "oldest_ms": 7000, "connected": true, "connects": 1,
+                "neighbour_silent": true, "peer": nfs_server(), "mounts": ["/data"]}));
+        }
+        host.nfs_hangs(8..10, true);
+        assert_eq!(host.verdicts(), [verdict]);
+    }
+}
+
+#[test]
+fn a_peer_that_a_probe_reaches_is_not_to_be_brought_back() {
+    let mut host = Host::infiniband();
+    host.connect(&process(7), 100, json!({"addr": "192.0.2.2"}));
+    for second in 0..120 {
+        host.counters(&[("local_ack_timeout_err", 9)]);
+        host.wait(1);
+        if second == 10 {
+            host.see(json!({"type": "probe.result", "asked_for": host.incidents[0]["incident"], "found": "none", "text": ""}));
+        }
+    }
+    host.assert_one(json!({"cause": "peer-closed", "confidence": "likely"}));
+    assert!(!host.incidents[0]["next_steps"].to_string().contains("back"));
 }

@@ -3,6 +3,14 @@
 
 use rdmatrace::model;
 
+/// The included files look for it here.
+mod source {
+    pub(crate) use crate::netlink;
+}
+
+#[allow(dead_code)]
+#[path = "../../../agent/src/source/netlink.rs"]
+mod netlink;
 #[allow(dead_code)]
 #[path = "../../../agent/src/source/nldev/decode.rs"]
 mod decode;
@@ -10,9 +18,9 @@ mod decode;
 mod mlx5;
 
 libfuzzer_sys::fuzz_target!(|page: &[u8]| {
-    let messages = decode::messages(page).filter_map(|message| match message {
-        decode::Message::Attributes(attributes) => Some(attributes),
-        decode::Message::End(_) => None,
+    let messages = netlink::messages(page).filter_map(|message| match message {
+        netlink::Message::Attributes(attributes) => Some(attributes),
+        netlink::Message::End(_) => None,
     });
     for attributes in messages.chain([page]) {
         decode::device(attributes);

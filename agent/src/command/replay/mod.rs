@@ -91,7 +91,7 @@ pub fn run(mut args: Args, json: bool) -> anyhow::Result<Exit> {
     }
     let result = timeline(&inputs, entries, outputs.clocks, |origin, entry| {
         is_empty = false;
-        for (origin, entry) in blames.conclude(Some(entry.at.time), &links) {
+        for (origin, entry) in blames.conclude_on(outputs.clocks, Some(entry.at.time), &links) {
             outputs.write(&origin, &entry, false)?;
         }
         selection.take(origin, entry, |entry| {
@@ -106,7 +106,7 @@ pub fn run(mut args: Args, json: bool) -> anyhow::Result<Exit> {
         })
     });
     let result = result.and_then(|()| {
-        let notes = blames.conclude(None, &links);
+        let notes = blames.conclude_on(outputs.clocks, None, &links);
         notes.iter().try_for_each(|(origin, entry)| outputs.write(origin, entry, false))
     });
     match result {

@@ -10,13 +10,13 @@ use tokio::sync::mpsc::Receiver;
 use super::Args;
 use super::stream::Stream;
 use crate::diagnose::Diagnosis;
-use crate::model::{AgentStop, Event, Mono, Observation, Origin, Request, Subject, millis};
+use crate::model::{AgentStop, Event, Mono, Observation, Origin, ProcessState, Request, Subject, millis};
 use crate::sink::recorder::Recorder;
 use crate::source::device_filter::DeviceFilter;
 use crate::source::devices::DeviceMonitor;
 use crate::source::hooks::Hooks;
 use crate::source::probe::Confirmer;
-use crate::source::{Feed, clock, host, kmsg, nfs, nfsd, nvme, seen};
+use crate::source::{Feed, clock, host, kmsg, nfs, nfsd, nvme, process, seen};
 
 /// In a storm, this many records are read before signals and the other sources get a turn.
 const BATCH: usize = 4096;
@@ -149,10 +149,17 @@ impl Agent {
         }
         outcome.entries.iter().for_each(|entry| self.stream.send(entry));
         for request in outcome.requests {
-            match (&request, &self.confirmer) {
-                (Request::Probe { .. }, Some(confirmer)) => confirmer.ask(request),
-                _ => self.device_monitor.ask(request),
+            match (request, &self.confirmer) {
+                (request @ Request::Probe { .. }, Some(confirmer)) => confirmer.ask(request),
+                (Request::CheckProcess(subject), _) => self.check_process(*subject),
+                (request, _) => self.device_monitor.ask(request),
             }
+        }
+    }
+
+    fn check_process(&mut self, subject: Subject) {
+        if let Some(process_state) = subject.pid().map(process::condition) {
+            self.take(seen(subject, Event::ProcessState(ProcessState { process_state })));
         }
     }
 

@@ -120,7 +120,7 @@ mod tests {
     fn qp(num: u32, qp_type: QpType, state: QpState, whose: Subject) -> (Subject, Event) {
         let device = Some(Device::new("ib", Some(1)));
         let subject = Subject { device, qp: Some(Qp::new(num)), ..whose };
-        (subject, Event::QpListed(QpInfo { qp_type, state }))
+        (subject, Event::QpListed(QpInfo { qp_type, state, send_psn: None }))
     }
 
     /// The checks that failed, and the causes.

@@ -28,6 +28,8 @@ pub struct Impact {
     pub blocked_tasks: Option<u32>,
     /// The first few of those tasks.
     pub blocked: Vec<Owner>,
+    /// When a controller may give up its target, which fails the I/O that waits.
+    pub io_fails_at: Option<Time>,
 }
 
 /// A change in an incident's life.
@@ -185,7 +187,9 @@ impl Incident {
         let lead = &self.lead;
         let is_surer = signal.cause() == lead.cause()
             && signal.hypothesis.confidence > lead.hypothesis.confidence;
-        let is_stale = now.since(self.supported) >= STALE && !lead.scope.is_local_outage();
+        // A probe has explained the very signals that go on.
+        let is_settled = lead.strength == Strength::Probe && signal.repeats;
+        let is_stale = now.since(self.supported) >= STALE && !lead.scope.is_local_outage() && !is_settled;
         match signal.strength.cmp(&lead.strength) {
             // A log's signals come in the order of cause and effect.
             _ if signal.log_run().is_some() => lead.strength == Strength::Supporting,

@@ -1,12 +1,13 @@
-//! Many hosts that blame one peer at one time have one fault. It gets one `merge.blame` line.
+//! Many hosts that blame one peer at one time have one fault. It gets one `merge.blame` line, and
+//! one `merge.conclusion` if the peer was recorded too.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::Links;
-use crate::model::Cause::{self, *};
+use super::conclusion::{self, Complaint};
+use super::{Clocks, Links};
 use crate::model::recording::Blame;
-use crate::model::{Entry, Event, Origin, Peer, Severity, Subject, Time};
+use crate::model::{Cause, Entry, Event, Origin, Peer, Severity, Subject, Time};
 
 /// Hosts notice at different times: an idle mount notices nothing until it is used.
 const QUIET_US: i64 = 300_000_000;
@@ -18,6 +19,7 @@ type Member = (String, String);
 struct Group {
     /// Of the first incident, which text shows in full.
     origin: Arc<Origin>,
+    first: Complaint,
     latest: Time,
     severity: Severity,
     members: BTreeMap<Member, Cause>,
@@ -33,21 +35,6 @@ pub struct Blames {
     next_due: i64,
 }
 
-fn blames_the_peer(cause: Cause) -> bool {
-    matches!(
-        cause,
-        PeerUnreachable
-            | PeerClosed
-            | NoListener
-            | PeerRejected
-            | ReceiverNotReady
-            | ServerNotResponding
-            | AddrUnresolved
-            | RouteUnresolved
-            | PathBlocked
-    )
-}
-
 impl Blames {
     /// Says whether the entry only repeats what another host has said of the same peer.
     pub fn note(&mut self, origin: &Arc<Origin>, entry: &Entry) -> bool {
@@ -60,13 +47,14 @@ impl Blames {
             return self.repeats.remove(&member);
         }
         let Some(peer) = entry.subject.peer.map(Peer::host) else { return false };
-        if !blames_the_peer(verdict.cause) {
+        if !verdict.cause.blames_the_peer() {
             self.groups.get_mut(&peer).map(|group| group.members.remove(&member));
             self.repeats.remove(&member);
         } else if self.joined.insert(member.clone()) {
             let group = self.groups.entry(peer).or_insert_with(|| Group {
                 origin: origin.clone(),
-                latest: entry.at.time,
+first: Complaint { host: origin.host.clone(), began: entry.at.time, cause: verdict.cause, subject: entry.subject.clone() },
+ latest: entry.at.time,
                 severity: entry.severity,
                 members: BTreeMap::new(),
             });
@@ -80,6 +68,7 @@ impl Blames {
             && let Some(cause) = group.members.get_mut(&member)
         {
             (*cause, group.severity) = (verdict.cause, group.severity.max(entry.severity));
+ if origin.host == group.first.host { group.first.cause = verdict.cause; }
         }
         self.repeats.contains(&member)
     }
@@ -87,6 +76,11 @@ impl Blames {
     /// A line for each peer that several hosts blame and that none has joined for a while by `now`.
     /// With no `now`, the input is over.
     pub fn conclude(&mut self, now: Option<Time>, links: &Links) -> Vec<(Arc<Origin>, Entry)> {
+        self.conclude_on(&links.clocks(), now, links)
+    }
+
+    /// The same for a caller that has the clocks of `links` at hand.
+    pub(crate) fn conclude_on(&mut self, clocks: &Clocks, now: Option<Time>, links: &Links) -> Vec<(Arc<Origin>, Entry)> {
         if let Some(now) = now {
             if self.groups.is_empty() || now.micros() < self.next_due {
                 return Vec::new();
@@ -96,9 +90,13 @@ impl Blames {
         let is_over = |_: &Peer, group: &mut Group| {
             now.is_none_or(|now| now.micros() - group.latest.micros() > QUIET_US)
         };
-        let over = self.groups.extract_if(.., is_over);
-        over.filter_map(|(peer, group)| Some((group.origin.clone(), group.line(peer, links)?)))
-            .collect()
+        let lines = |(peer, group): (Peer, Group)| {
+            let complaint = Some(&group.first).filter(|_| !group.members.is_empty());
+            let conclusion = complaint.and_then(|it| conclusion::line(it, group.latest, links, clocks));
+            let lines = group.line(peer, links).into_iter().chain(conclusion);
+            lines.map(move |line| (group.origin.clone(), line))
+        };
+        self.groups.extract_if(.., is_over).flat_map(lines).collect()
     }
 }
 

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::Clocks;
+use super::host_log::HostLog;
 use crate::model::recording::{End, Matched};
 use crate::model::{CmEvent, Entry, Event, Origin, Peer, QpState, Severity, Subject, Time};
 
@@ -39,6 +40,7 @@ struct Host {
     origin: Arc<Origin>,
     first: Time,
     sides: BTreeMap<Key, Side>,
+    log: HostLog,
 }
 
 #[derive(Default)]
@@ -60,6 +62,7 @@ struct HostPair<'a> {
 impl Links {
     pub fn note(&mut self, origin: &Arc<Origin>, entry: &Entry) {
         let host = self.index_of(origin, entry.at.time);
+        self.hosts[host].log.note(origin, entry);
         let (local, step) = match &entry.event {
             Event::DeviceState(device) => {
                 for port in &device.ports {
@@ -129,6 +132,7 @@ impl Links {
             }
         }
         for (host, index) in later.hosts.into_iter().zip(indices) {
+            self.hosts[index].log.add(host.log);
             let sides = &mut self.hosts[index].sides;
             for (key, side) in host.sides {
                 if let Some(known) = sides.get_mut(&key) {
@@ -143,7 +147,8 @@ impl Links {
     fn index_of(&mut self, origin: &Arc<Origin>, first: Time) -> usize {
         self.host_index.get(&origin.host).copied().unwrap_or_else(|| {
             self.host_index.insert(origin.host.clone(), self.hosts.len());
-            self.hosts.push(Host { origin: origin.clone(), first, sides: BTreeMap::new() });
+            let (sides, log) = Default::default();
+self.hosts.push(Host { origin: origin.clone(), first, sides, log });
             self.hosts.len() - 1
         })
     }
@@ -159,6 +164,12 @@ impl Links {
     /// The recorded host that a peer is.
     pub fn host_of(&self, peer: Peer) -> Option<&str> {
         Some(&self.hosts[self.owner(peer)?].origin.host)
+    }
+
+    /// The name of that host, and what it recorded of itself.
+    pub(super) fn log_of(&self, peer: Peer) -> Option<(&str, &HostLog)> {
+        let host = &self.hosts[self.owner(peer)?];
+        Some((&host.origin.host, &host.log))
     }
 
     /// For each pair of hosts, their connections by endpoints; or by QPs, if those are all they have.

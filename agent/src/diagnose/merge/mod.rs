@@ -2,6 +2,8 @@
 
 mod blame;
 mod clocks;
+mod conclusion;
+mod host_log;
 mod kept;
 mod links;
 mod rerun;

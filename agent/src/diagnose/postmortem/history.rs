@@ -12,13 +12,9 @@ use crate::model::{Evidence, Finding, Resolution, Subject, Time, Verdict, spoken
 const FRESH: Duration = Duration::from_secs(15);
 const NOTHING_RECORDED: &str = "Nothing was recorded in that time. Recordings come from `watch --record DIR`; name DIR with --recordings.";
 
-fn between(start: Time, end: Time) -> Duration {
-    Duration::from_micros(end.micros().saturating_sub(start.micros()).max(0).unsigned_abs())
-}
-
 /// As the agent measured it, or else until the last that is known of it.
 fn duration(past: &IncidentHistory, incident: &Incident) -> Duration {
-    incident.duration.unwrap_or_else(|| between(incident.opened, past.end_of(incident)))
+    incident.duration.unwrap_or_else(|| past.end_of(incident).since(incident.opened))
 }
 
 pub fn last_incident<'a>(past: &'a IncidentHistory, client: &Subject) -> Option<&'a Incident> {
@@ -27,7 +23,7 @@ pub fn last_incident<'a>(past: &'a IncidentHistory, client: &Subject) -> Option<
 
 /// Whether an agent that still runs has it open.
 pub fn is_current(past: &IncidentHistory, incident: &Incident, now: Time) -> bool {
-    incident.resolved.is_none() && between(past.end_of(incident), now) < FRESH
+    incident.resolved.is_none() && now.since(past.end_of(incident)) < FRESH
 }
 
 pub fn add_links(chain: &mut Chain, past: &IncidentHistory, incident: &Incident, now: Time) {
@@ -35,9 +31,9 @@ pub fn add_links(chain: &mut Chain, past: &IncidentHistory, incident: &Incident,
     let outcome = match &incident.resolved {
         Some((_, how, _)) => format!("{how} after {}", spoken(duration(past, incident))),
         None if is_current(past, incident, now) => "still open".into(),
-        None => format!("open when the recording ended {} ago", spoken(between(end, now))),
+        None => format!("open when the recording ended {} ago", spoken(now.since(end))),
     };
-    let age = spoken(between(incident.opened, now));
+    let age = spoken(now.since(incident.opened));
     let text = format!("{} ({}) began {age} ago; {outcome}", verdict.cause, verdict.confidence);
     chain.add(Layer::History, Health::Note, text);
     if let Some(first) = verdict.evidence.first() {
@@ -98,11 +94,12 @@ fn recalled(past: &IncidentHistory, incident: &Incident) -> Finding {
     let victims = list_of(names(&finding.subject));
     let affected = if victims.is_empty() { victims } else { format!(" and affected {victims}") };
     finding.message = format!(
-        "On {}, {} began at {:.0}{affected}; after {} {outcome}. The agent last reported: \"{}\"",
+        "On {}, {} began at {:.0}{affected}; after {} {outcome}.{} The agent last reported: \"{}\"",
         run.origin.host,
         finding.verdict.cause,
         incident.opened.0,
         spoken(duration(past, incident)),
+ incident.phases_in_words(),
         finding.message
     );
     let Verdict { evidence, next_steps, .. } = &mut finding.verdict;
@@ -113,7 +110,7 @@ fn recalled(past: &IncidentHistory, incident: &Incident) -> Finding {
     }
     evidence.sort_by_key(|it| it.time);
     evidence.push(Evidence::new(Some(end), kind, outcome));
-    if resolution == Some(Resolution::Recovered) {
+    if incident.has_healed() {
         next_steps.clear();
     }
     finding

@@ -31,8 +31,11 @@ pub enum Problem {
     RetriesBesideTraffic,
     PeerHasNoReceive,
     NoReceivePosted,
+    ReceiverIsStopped,
     NothingCanBeSent,
     SendsAfterDisconnect,
+    /// A program's peer is silent, and the host of that peer answers.
+    OnlyProgramIsSilent,
     PacketsRepeated,
     /// So many times in a minute, and each time the peer connected again at once.
     KeepsBreaking(usize),

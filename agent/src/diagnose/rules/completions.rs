@@ -50,7 +50,7 @@ impl Completions {
             {
                 self.name(of_event(entry, *event), context)
             }
-            Event::QpListed(QpInfo { state, qp_type }) if *qp_type != QpType::GSI => {
+            Event::QpListed(QpInfo { state, qp_type, .. }) if *qp_type != QpType::GSI => {
                 let is_news = qp.is_none_or(|qp| qp.is_in_use() && qp.state != Some(QpState::ERR));
                 let has_failed = *state == QpState::ERR && is_news;
                 if self.counted.note_answer(entry, has_failed, now) && has_failed {

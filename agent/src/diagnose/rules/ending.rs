@@ -95,8 +95,10 @@ impl Review<'_> {
 
     /// A fault that heals at once often comes back, and is then the same incident.
     fn may_come_back(&self, ending: &Ending) -> bool {
-        let Incident { lead, opened, recurrences, .. } = self.incident;
-        let was_brief = lead.strength >= Strength::Inferred && ending.at.since(*opened) < BRIEF;
+        let Incident { lead, opened, recurrences, subject, .. } = self.incident;
+        let was_brief = lead.strength >= Strength::Inferred
+            && (ending.at.since(*opened) < BRIEF
+                || subject.addr().is_some_and(|host| self.rules.loss.came_back_at_once(host)));
         let comes_and_goes = was_brief || *recurrences > 0 || lead.cause() == Cause::PacketLoss;
         ending.resolution == Recovered && comes_and_goes && self.now.since(ending.at) < COMEBACK
     }

@@ -14,14 +14,14 @@ use crate::diagnose::signal::{Scope, Signal, Strength, evidence};
 use crate::diagnose::state::{CONNECTION_LIMIT, HostState, PortId, port_of};
 use crate::knowledge::counters::CounterKind::*;
 use crate::model::Cause::*;
-use crate::model::{CmEvent, Event, Evidence, Hypothesis, Mono, Subject};
+use crate::model::{CmEvent, CmNotice, Event, Evidence, Hypothesis, Mono};
 
 /// A port loses packets if it repeats one in this many, in several readings that are close together.
 const ONE_IN: u64 = 1000;
 const LOSSY_READINGS: u32 = 3;
 const READING_GAP: Duration = Duration::from_secs(15);
-/// A peer that connects again this soon after a break did not die.
-const AT_ONCE: Duration = Duration::from_secs(3);
+/// A peer that connects again this soon after a break did not die. An NFS client may wait 5 s before it tries.
+const AT_ONCE: Duration = Duration::from_secs(12);
 /// So many breaks within the window are no accident.
 const BREAKS: usize = 2;
 const BREAK_WINDOW: Duration = Duration::from_secs(60);
@@ -55,6 +55,11 @@ impl LossyPaths {
         }
     }
 
+    /// Whether a connection with the host has just broken, and come back at once.
+    pub fn came_back_at_once(&self, host: IpAddr) -> bool {
+        self.hosts.get(&host).is_some_and(|breaks| !breaks.reconnected.is_empty())
+    }
+
     fn follow(&mut self, context: &Context) {
         let (entry, now) = (context.entry, context.now);
         let was_in_use = || context.state.qp(&entry.subject).is_some_and(|qp| qp.drained.is_none());
@@ -74,6 +79,10 @@ impl LossyPaths {
                 if breaks.latest.take().is_some_and(|broke| now.since(broke) <= AT_ONCE) {
                     breaks.reconnected.push_back(now);
                 }
+            }
+            // The peer or its service was away.
+            (Event::CmEvent(CmNotice { event: CmEvent::REJECTED | CmEvent::ADDR_ERROR, .. }), Some(host)) => {
+                self.hosts.entry(host).and_modify(|breaks| breaks.latest = None);
             }
             (Event::PortCounters(_), _) => self.read_counters(context),
             (Event::Tick, _) => self.hosts.retain(|_, breaks| {
@@ -123,7 +132,7 @@ impl LossyPaths {
                 let hypothesis = Hypothesis::possible(PeerClosed, &[MtuMismatch, PacketLoss]);
                 (hypothesis, Strength::Refusal, Problem::KeepsBreaking(breaks))
             }
-            Some(_) if is_stall && is_only_peer(&signal.subject, state) => {
+            Some(_) if is_stall && state.is_only_peer(&signal.subject) => {
                 (loss, Strength::Inferred, Problem::PacketsRepeated)
             }
             Some(_) if is_stall => {
@@ -131,7 +140,7 @@ impl LossyPaths {
                     Hypothesis::possible(ServerNotResponding, &[PacketLoss, MtuMismatch]);
                 (hypothesis, Strength::Stall, Problem::SilentOnLossyPort)
             }
-            Some(_) if signal.subject.pid().is_none() && is_only_peer(&signal.subject, state) => {
+            Some(_) if signal.subject.pid().is_none() && state.is_only_peer(&signal.subject) => {
                 let hypothesis = Hypothesis::possible(PeerUnreachable, &[PacketLoss, MtuMismatch]);
                 (hypothesis, signal.strength, signal.problem.clone())
             }
@@ -142,11 +151,4 @@ impl LossyPaths {
         }
         signal.evidence.extend(run.map(|run| run.evidence.clone()));
     }
-}
-
-/// Whether the port's counters can be of no other host.
-fn is_only_peer(subject: &Subject, state: &HostState) -> bool {
-    let qps = subject.device.iter().flat_map(|device| state.qps_on(device));
-    qps.filter(|qp| qp.is_in_use() && qp.gone.is_none())
-        .all(|qp| qp.subject.addr() == subject.addr())
 }

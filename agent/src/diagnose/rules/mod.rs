@@ -14,6 +14,7 @@ mod ports;
 mod printed_statuses;
 pub mod probe_stages;
 pub mod probes;
+mod processes;
 mod routes;
 mod services;
 pub mod setup;
@@ -48,7 +49,8 @@ pub struct Rules {
     completions: completions::Completions,
     connections: connections::Connections,
     counters: counters::LinkCounters,
-    loss: loss::LossyPaths,
+    pub loss: loss::LossyPaths,
+    processes: processes::Processes,
     stalls: stalls::Stalls,
 }
 
@@ -66,6 +68,7 @@ impl Rules {
         self.calls.apply(context);
         self.completions.apply(context);
         self.stalls.apply(context);
+        self.processes.apply(context);
         self.loss.apply(context);
         kernel_lines::apply(context);
         probes::apply(context);

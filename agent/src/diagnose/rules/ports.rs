@@ -14,6 +14,8 @@ use crate::model::*;
 const FLAP_WINDOW: Duration = Duration::from_secs(120);
 /// A port that has just come up is given this long to restore QP 1.
 const QP1_GRACE: Duration = Duration::from_secs(3);
+/// A reading that contradicts so recent an event may be older than it, and waits this long for the next.
+const OVERTAKEN: Duration = Duration::from_secs(2);
 /// A link is given this long to be activated. OpenSM sweeps the fabric every 10 s by default.
 const ACTIVATION: Duration = Duration::from_secs(10);
 /// A read that waits for a lock returns sooner than this.
@@ -46,6 +48,10 @@ struct Port {
     downs: VecDeque<Mono>,
     /// It has a link and is not active: since when, and the entry that says so until it is reported.
     inactive: Option<(Mono, Option<Box<Entry>>)>,
+    /// When an event last said that it went down or came up.
+    last_event: Option<Mono>,
+    /// A reading that contradicts that event.
+    held: Option<(PortState, Box<Entry>)>,
     reported_qp1: bool,
     /// The latest change of its addresses.
     reconfigured: Option<(Mono, Evidence)>,
@@ -107,6 +113,7 @@ impl Ports {
                 self.devices.insert(name.to_owned(), state);
             }
             Event::Tick => {
+                self.take_held_readings(context);
                 self.check_activation(context);
                 self.check_management_qps(context);
                 check_responsiveness(context);
@@ -129,8 +136,33 @@ impl Ports {
         }
         for port in &device.ports {
             let id = PortId { device: (&device.name).into(), port: port.port };
-            port.state.into_iter().for_each(|state| self.change(&id, state, context));
+            port.state.into_iter().for_each(|state| self.reading(&id, state, context));
         }
+    }
+
+    fn reading(&mut self, id: &PortId, state: PortState, context: &mut Context) {
+        let port = self.ports.entry(id.clone()).or_default();
+        let is_up = device_events::of_port_state(state, false).is_none();
+        let may_be_stale = is_up != port.up_since.is_some()
+            && port.last_event.is_some_and(|when| context.now.since(when) < OVERTAKEN);
+        port.held = may_be_stale.then(|| (state, context.entry.clone().into()));
+        if !may_be_stale {
+            self.change(id, state, context.entry, context);
+        }
+    }
+
+    fn take_held_readings(&mut self, context: &mut Context) {
+        let is_due = |(_, entry): &mut (_, Box<Entry>)| context.now.since(entry.at.mono) >= OVERTAKEN;
+        let due = self.ports.iter_mut().filter_map(|(id, port)| Some((id.clone(), port.held.take_if(is_due)?)));
+        for (id, (state, entry)) in Vec::from_iter(due) {
+            self.change(&id, state, &entry, context);
+        }
+    }
+
+    fn change_by_event(&mut self, id: &PortId, state: PortState, context: &mut Context) {
+        let port = self.ports.entry(id.clone()).or_default();
+        (port.last_event, port.held) = (Some(context.now), None);
+        self.change(id, state, context.entry, context);
     }
 
     fn event(&mut self, event: AsyncEvent, context: &mut Context) {
@@ -142,14 +174,14 @@ impl Ports {
                 if context.state.port(subject).is_some_and(PortInfo::is_ethernet)
                     && self.ports.get(&id).is_none_or(|known| !known.was_up)
                 {
-                    self.change(&id, PortState::ACTIVE, context);
+                    self.change_by_event(&id, PortState::ACTIVE, context);
                 }
                 if self.up_since(&id).is_some() || !self.ports.contains_key(&id) {
                     self.ports.entry(id.clone()).or_default().up_since = Some(context.now);
-                    self.change(&id, PortState::DOWN, context);
+                    self.change_by_event(&id, PortState::DOWN, context);
                 }
             }
-            (AsyncEvent::PORT_ACTIVE, Some(id)) => self.change(&id, PortState::ACTIVE, context),
+            (AsyncEvent::PORT_ACTIVE, Some(id)) => self.change_by_event(&id, PortState::ACTIVE, context),
             (AsyncEvent::DEVICE_FATAL, _) => {
                 let hypothesis = Hypothesis::confirmed(Cause::DeviceFatal);
                 self.lose(DeviceState::Failed, context);
@@ -164,7 +196,7 @@ impl Ports {
         }
     }
 
-    fn change(&mut self, id: &PortId, state: PortState, context: &mut Context) {
+    fn change(&mut self, id: &PortId, state: PortState, entry: &Entry, context: &mut Context) {
         let (port, now) = (self.ports.entry(id.clone()).or_default(), context.now);
         let Some(hypothesis) = device_events::of_port_state(state, false) else {
             (port.was_up, port.inactive) = (true, None);
@@ -173,7 +205,7 @@ impl Ports {
         };
         port.inactive = match state {
             PortState::DOWN => None,
-            _ => port.inactive.take().or_else(|| Some((now, Some(context.entry.clone().into())))),
+            _ => port.inactive.take().or_else(|| Some((now, Some(entry.clone().into())))),
         };
         // A port that was never up is an unused one.
         if port.up_since.take().is_none() {
@@ -190,7 +222,7 @@ impl Ports {
             _ if state == PortState::DOWN => (hypothesis, Problem::PortNotActive(state)),
             _ => return,
         };
-        let signal = port_outage(id, hypothesis, problem, context).citing(context.entry);
+        let signal = port_outage(id, hypothesis, problem, context).citing(entry);
         context.signals.push(signal);
     }
 

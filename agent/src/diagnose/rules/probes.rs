@@ -17,7 +17,16 @@ pub fn apply(context: &mut Context) {
     let Some(incident) = context.incidents.open().find(|it| it.id == result.asked_for) else {
         return;
     };
+    let mut problem = Problem::Probed(result.text.clone());
     let (hypothesis, strength) = match result.found {
+        // No host comes back within the seconds before a probe.
+        Some(Harmless) if incident.cause() == PeerUnreachable && incident.subject.pid().is_some() => {
+            problem = Problem::OnlyProgramIsSilent;
+            match incident.repeats {
+                true => (Hypothesis::likely(PeerClosed, &[MtuMismatch]), Strength::Probe),
+                false => (Hypothesis::possible(PeerClosed, &[MtuMismatch, PacketLoss]), Strength::Probe),
+            }
+        }
         // The server's host is alive. The probe's packets were few and small.
         Some(Harmless) if incident.cause() == ServerNotResponding => {
             (Hypothesis::likely(ServerNotResponding, &[PacketLoss, MtuMismatch]), Strength::Refusal)
@@ -30,7 +39,6 @@ pub fn apply(context: &mut Context) {
         }
         Some(cause) => (Hypothesis::likely(cause, &[]), Strength::Probe),
     };
-    let problem = Problem::Probed(result.text.clone());
     let signal = Signal::new(incident.subject.clone(), hypothesis, strength, problem);
     let signal = Signal { scope: incident.lead.scope.clone(), ..signal.citing(context.entry) };
     context.signals.push(signal.warning());

@@ -40,6 +40,7 @@ struct Service {
     is_alive: bool,
     /// It closed the connection, rather than we.
     closed_by_peer: bool,
+    neighbour_silent: bool,
 }
 
 #[derive(Default)]
@@ -131,7 +132,8 @@ impl Services {
             service.worked = Some(context.now);
         }
         service.impact =
-            Impact { is_hung, blocked_tasks: queue.blocked_tasks, blocked: queue.blocked.clone() };
+            Impact { is_hung, blocked_tasks: queue.blocked_tasks, blocked: queue.blocked.clone(), io_fails_at: None };
+        let was_silent = std::mem::replace(&mut service.neighbour_silent, queue.neighbour_silent);
         service.is_alive |= queue.answering && oldest >= limit;
         if oldest.is_zero() || oldest < limit {
             return;
@@ -148,6 +150,12 @@ impl Services {
             None if context.state.devices.is_empty() && !is_connected => {
                 (Hypothesis::likely(NoDevice, &[DeviceRemoved]), Problem::HostHasNoDevice)
             }
+            // A live neighbour is unresolved too, for a moment.
+None if was_silent && queue.neighbour_silent => {
+                let hypothesis = Hypothesis::likely(PeerUnreachable, &[AddrUnresolved]);
+                let signal = Signal::of(context.entry, hypothesis, Strength::Inferred, Problem::PeerNoLongerResolves);
+                return context.signals.push(Signal { repeats: true, ..signal });
+            }
             None => explain_stall(is_alive, is_connected || service.stalled_while_connected),
         };
         let signal = stall(oldest, hypothesis, problem, context);
@@ -159,7 +167,11 @@ impl Services {
         let service = self.services.entry(endpoint).or_default();
         service.impact.is_hung = controller.is_lost();
         if service.impact.is_hung {
-            self.lost.entry(name).or_insert_with(|| (context.now, Some(context.entry.clone())));
+            self.lost.entry(name).or_insert_with(|| {
+                let later = |wait: u32| context.entry.at.time.micros() + i64::from(wait) * 1_000_000;
+                service.impact.io_fails_at = controller.fails_after_s.map(later).map(Time::from_micros);
+                (context.now, Some(context.entry.clone()))
+            });
         } else if self.lost.remove(&name).is_some() && controller.controller_state == "live" {
             service.worked = Some(context.now);
         }

@@ -21,6 +21,9 @@ const WINDOW_PACKETS: u64 = 1000;
 const LIGHT_TRAFFIC: u64 = 20;
 /// Retries begin within this time of the peer's disconnect.
 const DISCONNECT: Duration = Duration::from_secs(20);
+/// The QPs that retries beside other traffic may be of are queried at every so many readings, if they are few.
+const QUERY_EVERY: u32 = 3;
+const QUERY_LIMIT: usize = 128;
 const NO_ANSWER: Hypothesis = Hypothesis::likely(
     Cause::PeerUnreachable,
     &[Cause::PathBlocked, Cause::MtuMismatch, Cause::GidMismatch],
@@ -107,6 +110,9 @@ impl Stalls {
         if alone.is_some_and(|streak| streak.readings == 2) && !context.state.sees_qps {
             context.requests.push(Request::Inventory);
         }
+        if alone.is_none() && beside.is_some_and(|it| it.readings.is_multiple_of(QUERY_EVERY)) {
+            query_programs(context);
+        }
         let has_lasted = |streak: &Streak, times: u32| {
             streak.readings >= FEWEST_READINGS * times
                 && streak.last.since(streak.since) >= limit.saturating_mul(times)
@@ -183,6 +189,16 @@ fn stall(streak: Streak, context: &Context) -> Option<Signal> {
     Some(Signal { severity: signal.severity.max(Severity::Error), ..signal })
 }
 
+/// Their sequence numbers show which of them make progress.
+fn query_programs(context: &mut Context) {
+    let Some(device) = &context.entry.subject.device else { return };
+    let programs = suspects(Retry, device, context).into_iter().filter(|qp| qp.subject.pid().is_some());
+    let qps: Vec<u32> = programs.filter_map(|qp| Some(qp.subject.qp?.num)).collect();
+    if (2..=QUERY_LIMIT).contains(&qps.len()) {
+        context.requests.push(Request::QueryQps { device: device.name.to_string(), qps });
+    }
+}
+
 /// Kernel consumers give up after a few retries, so those that go on beside other traffic are a program's.
 fn stall_beside_traffic(streak: Streak, context: &Context) -> Option<Signal> {
     let device = context.entry.subject.device.as_ref()?;
@@ -190,11 +206,16 @@ fn stall_beside_traffic(streak: Streak, context: &Context) -> Option<Signal> {
         return stall(streak, context);
     }
     let mut qps = suspects(Retry, device, context);
-    qps.retain(|qp| qp.subject.pid().is_some());
-    let hypothesis =
-        Hypothesis::possible(Cause::PeerUnreachable, &[Cause::PacketLoss, Cause::PathBlocked]);
-    let signal = signal(streak, &qps, hypothesis, Problem::RetriesBesideTraffic, context)?;
-    (!qps.is_empty()).then(|| signal.warning())
+    qps.retain(|qp| qp.subject.pid().is_some() && !qp.makes_progress());
+    // If the port has no other peer, the other traffic comes from that very host.
+    let (hypothesis, problem) = match context.state.is_only_peer(&qps.first()?.subject) {
+        true => (Hypothesis::possible(Cause::PeerClosed, &[Cause::PacketLoss]), Problem::OnlyProgramIsSilent),
+        false => (
+            Hypothesis::possible(Cause::PeerUnreachable, &[Cause::PacketLoss, Cause::PathBlocked]),
+            Problem::RetriesBesideTraffic,
+        ),
+    };
+    signal(streak, &qps, hypothesis, problem, context).map(Signal::warning)
 }
 
 /// The signal for the owner of `qps`, or for all of them as candidates.

@@ -59,9 +59,23 @@ pub struct QpRecord {
     pub gone: Option<Mono>,
     /// When it was last known to exist. `None` if that is in doubt.
     pub seen: Option<Mono>,
+    /// Its last sequence number, and in how many queries in a row that had risen.
+    send_psn: Option<(u32, u8)>,
 }
 
 impl QpRecord {
+    pub fn note_send_psn(&mut self, psn: u32) {
+        // The numbers have 24 bits, and wrap.
+        let has_risen = |(last, _): &(u32, u8)| (psn.wrapping_sub(*last) << 8).cast_signed() > 0;
+        let rises = self.send_psn.filter(has_risen).map_or(0, |(_, rises)| rises.saturating_add(1));
+        self.send_psn = Some((psn, rises));
+    }
+
+    /// The sequence number of a QP that only retries goes back and forth.
+    pub fn makes_progress(&self) -> bool {
+        self.send_psn.is_some_and(|(_, rises)| rises >= 2)
+    }
+
     /// Connected to one peer, and not being taken down.
     pub fn is_in_use(&self) -> bool {
         let is_connected = self.subject.peer.is_some() || self.qp_type == Some(QpType::RC);

@@ -204,13 +204,23 @@ pub fn describe(subject: &Subject, event: &Event) -> (Severity, String) {
                 format!("nfsd {verb} on {protocol} port {port}{}{gloss}", failure(*errno)),
             )
         }
-        Event::NvmeController(controller @ Controller { controller_state: state, subsystem }) => {
+        Event::NvmeController(controller @ Controller { controller_state: state, subsystem, .. }) => {
             (warning_if(controller.is_lost()), {
                 let of =
                     if subsystem.is_empty() { String::new() } else { format!(" of {subsystem}") };
-                let lost = if controller.is_lost() { "has lost its target, and " } else { "" };
-                format!("{}{of} at {} {lost}is {state}", actor(), peer())
+                match controller.is_lost() {
+                    true => format!("{}{of} has lost its target at {} (state: {state})", actor(), peer()),
+                    false => format!("{}{of} at {} is {state}", actor(), peer()),
+                }
             })
+        }
+        Event::ProcessState(ProcessState { process_state }) => {
+            let state = match process_state {
+                ProcessCondition::Running => "still runs",
+                ProcessCondition::Stopped => "is stopped, by a signal or a debugger",
+                ProcessCondition::Ended => "has ended",
+            };
+            (Info, format!("The RDMA process ({}) {state}", actor()))
         }
         Event::KernelLog(line) => {
             let severity = line.suggests.map_or(Info, |cause| cause.article().severity.min(Error));

@@ -70,6 +70,10 @@ fn message(incident: &Incident, clause: &str) -> String {
         let names: Vec<String> = impact.blocked.iter().map(Owner::to_string).collect();
         let _ = write!(text, " {} blocked in NFS ({}).", count_of(count, "task"), names.join("; "));
     }
+    if let Some(time) = impact.io_fails_at {
+        let time = time.0.strftime("%T UTC");
+        let _ = write!(text, " If the target stays away, I/O will fail with errors, at {time} or a little later.");
+    }
     if qps.len() > 1 && mounts.is_empty() {
         let _ = write!(text, " {} QPs, {}.", qps.len(), count_of(owners(incident), "owner"));
     }

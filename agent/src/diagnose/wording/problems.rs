@@ -48,6 +48,18 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
         Problem::NoReceivePosted => {
             format!("it has no receive posted for what {host} keeps sending")
         }
+        Problem::ReceiverIsStopped => {
+            let text = format!("it is stopped, by a signal or a debugger, so what {host} sends has to wait");
+            let pid = subject.pid().unwrap_or_default();
+            return Description::clause(text).advising([format!("kill -CONT {pid}, or let it go on in the debugger")]);
+        }
+        Problem::OnlyProgramIsSilent => {
+            let text = format!("{host} answers, and its end of this connection does not: its program may have ended");
+            return Description::clause(text).advising([
+                format!("On {host}: rdmatrace status, to see whether its program still runs; if not, read its log"),
+                "If it has ended, end this program too: its sends will never complete.".to_owned(),
+            ]);
+        }
         Problem::SendsAfterDisconnect => {
             let text = format!(
                 "the program on {host} closed the connection or exited, and this one still sends to it"
@@ -144,7 +156,7 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
         Problem::CannotListen(local) => {
             format!("it cannot listen on {local}, an address with no RDMA device")
         }
-        Problem::PeerNoLongerResolves => format!("{host} no longer answers address resolution"),
+        Problem::PeerNoLongerResolves => format!("{host} no longer answers on the local network (ARP)"),
         Problem::ServiceAcceptsNothing => {
             format!("the host of {peer} is alive, and its service accepts no connection")
         }
@@ -187,7 +199,7 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
         Problem::TargetClosed => {
             return Description::clause("its target closed the connection").advising([
                 format!("On {host}: check that the target's port still offers the subsystem"),
-                "The controller reconnects by itself until its ctrl_loss_tmo has passed; after that its I/O fails.".to_owned(),
+                "Offer it again there. The controller then reconnects by itself.".to_owned(),
             ]);
         }
         Problem::TargetSilent => "its target stopped answering, and did not disconnect".into(),

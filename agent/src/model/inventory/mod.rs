@@ -110,6 +110,9 @@ pub struct Gid {
 pub struct QpInfo {
     pub qp_type: QpType,
     pub state: QpState,
+    /// The sequence number of the next packet that it sends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub send_psn: Option<u32>,
 }
 
 /// An rdma_cm id as netlink lists it. The subject has its device, QP, peer and owner.

@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::{Entry, Event, Finding, Origin, Resolution, Time};
+use crate::model::{Cause, Confidence, Entry, Event, Finding, Origin, Resolution, Time, spoken};
 
 /// Past this many, incidents are only counted.
 const INCIDENT_LIMIT: usize = 20_000;
+/// Of one incident. Past this, the latest takes the place of the one before.
+const PHASE_LIMIT: usize = 8;
 
 pub struct Run {
     pub origin: Arc<Origin>,
@@ -17,6 +19,7 @@ pub struct Run {
     pub stopped: bool,
     pub incidents: u64,
     pub still_open: u64,
+    pub(crate) boot_id: Option<String>,
 }
 
 pub struct Incident {
@@ -29,6 +32,8 @@ pub struct Incident {
     pub(crate) duration: Option<Duration>,
     /// When its peer was probed, and what that found.
     pub(crate) probe: Option<(Time, String)>,
+    /// Each cause that it has had, from when, and the last confidence in it.
+    phases: Vec<(Time, Cause, Confidence)>,
     pub finding: Finding,
 }
 
@@ -36,6 +41,28 @@ impl Incident {
     /// Whether it became part of another incident.
     pub fn is_merged(&self) -> bool {
         matches!(self.resolved, Some((_, Resolution::Merged, _)))
+    }
+
+    pub(crate) fn has_healed(&self) -> bool {
+        matches!(self.resolved, Some((_, Resolution::Recovered, _)))
+    }
+
+    /// A sentence with a space before it, if it has had more than one cause.
+    pub(crate) fn phases_in_words(&self) -> String {
+        let [(_, cause, confidence), later @ ..] = &self.phases[..] else { return String::new() };
+        let phase = |(time, cause, confidence): &(Time, Cause, Confidence)| {
+            format!(", then after {} {cause} ({confidence})", spoken(time.since(self.opened)))
+        };
+        match String::from_iter(later.iter().map(phase)) {
+            later if later.is_empty() => later,
+            later => format!(" At first it was {cause} ({confidence}){later}."),
+        }
+    }
+
+    fn note_phase(&mut self, time: Time, cause: Cause, confidence: Confidence) {
+        let began = self.phases.pop_if(|last| last.1 == cause).map_or(time, |last| last.0);
+        self.phases.truncate(PHASE_LIMIT - 1);
+        self.phases.push((began, cause, confidence));
     }
 }
 
@@ -56,7 +83,7 @@ impl IncidentHistory {
             self.latest_run = *self.run_index.entry(origin.clone()).or_insert_with(|| {
                 let (origin, stopped) = (origin.clone(), false);
                 let run =
-                    Run { origin, first: time, last: time, stopped, incidents: 0, still_open: 0 };
+                    Run { origin, first: time, last: time, stopped, incidents: 0, still_open: 0, boot_id: None };
                 self.runs.push(run);
                 self.runs.len() - 1
             });
@@ -67,7 +94,8 @@ impl IncidentHistory {
             run.first = run.first.min(time);
         }
         run.last = run.last.max(time);
-        match entry.event {
+        match &entry.event {
+            Event::AgentStart(start) => run.boot_id.clone_from(&start.boot_id),
             Event::AgentStop(_) => run.stopped = true,
             Event::IncidentOpened(_) => {
                 (run.incidents, run.still_open) = (run.incidents + 1, run.still_open + 1);
@@ -102,13 +130,14 @@ impl IncidentHistory {
                     opened,
                     resolved: None,
                     duration: None,
-                    probe: None,
+probe: None, phases: Vec::new(),
                     finding,
                 });
                 self.incidents.len() - 1
             }
         };
         let incident = &mut self.incidents[index];
+        incident.note_phase(entry.at.time, verdict.cause, verdict.confidence);
         if let Event::IncidentResolved(end) = &entry.event {
             incident.finding.verdict = finding.verdict;
             incident.duration = Some(Duration::from_millis(end.duration_ms));

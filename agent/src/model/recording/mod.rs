@@ -115,6 +115,29 @@ pub struct End {
     pub owner: Option<Owner>,
 }
 
+/// A host blames the line's peer, whose own recording is among those merged.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Conclusion {
+    /// What the first host to blame it named.
+    pub cause: Cause,
+    pub peer_host: String,
+    pub peer_state: PeerState,
+}
+
+/// What a blamed host's own recording shows for that time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum PeerState {
+    Rebooted,
+    /// It reported a fault of its own.
+    Faulty,
+    ProcessEnded,
+    ProcessStopped,
+    /// Its recording breaks off.
+    Silent,
+    Running,
+}
+
 /// Several hosts blame the line's peer at the same time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Blame {

@@ -10,7 +10,6 @@ mod timeline;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Write};
-use std::time::Duration;
 
 use askama::Template;
 use askama::filters::{Escaper, Html};
@@ -60,7 +59,7 @@ impl Page {
     pub fn note(&mut self, host: &str, entry: &Entry) {
         match entry.event {
             Event::Tick | Event::DeviceCensus => {}
-            Event::MergeClock(_) | Event::MergeConnection(_) | Event::MergeBlame(_) => {
+            _ if entry.event.kind().starts_with("merge.") => {
                 self.notes.push((entry.severity, entry.message.clone()));
             }
             _ => match self.hosts.get_mut(host) {
@@ -86,7 +85,7 @@ impl Page {
             many => format!("{many} hosts"),
         };
         let first = history.runs.iter().map(|run| run.first).min();
-        let undated = |finding| Card { finding, period: String::new() };
+        let undated = |finding| Card { finding, period: String::new(), has_healed: false };
         let document = Document {
             style,
             history,
@@ -111,6 +110,7 @@ struct Card<'a> {
     finding: &'a Finding,
     /// When the incident began and how it ended, as a sentence.
     period: String,
+    has_healed: bool,
 }
 
 impl<'a> Card<'a> {
@@ -121,12 +121,12 @@ impl<'a> Card<'a> {
             Some((.., how)) if incident.is_merged() => format!("{began}. Merged: {how}."),
             Some((.., how)) => format!("{began}. Resolved: {}.", how.trim_end_matches('.')),
             None => {
-                let open = Duration::try_from(run.last.0.duration_since(incident.opened.0));
-                let open = spoken(open.unwrap_or_default());
+                let open = spoken(run.last.since(incident.opened));
                 format!("{began}. Still open when its recording ends, {open} later.")
             }
         };
-        Self { finding: &incident.finding, period }
+        let period = period + &incident.phases_in_words();
+Self { finding: &incident.finding, period, has_healed: incident.has_healed() }
     }
 }
 

@@ -46,14 +46,14 @@ pub struct Values {
     errors: Counts<2>,
     lost: Counts<1>,
     ports: BTreeMap<String, Vec<PortInfo>>,
-    /// The mounts that have waited too long, by server.
-    hung: BTreeMap<Option<Peer>, Vec<String>>,
+    /// The mounts that have waited too long, by server and NVMe controller.
+    hung: BTreeMap<(Option<Peer>, Option<String>), Vec<String>>,
     hooks: BTreeMap<String, Coverage>,
 }
 
 impl Values {
     pub fn observe(&mut self, entry: &Entry) {
-        let Subject { peer, mounts, .. } = &entry.subject;
+        let mounts = &entry.subject.mounts;
         let device = entry.subject.device_name().unwrap_or_default();
         let kind = entry.event.kind();
         if entry.severity > Severity::Info
@@ -80,12 +80,9 @@ impl Values {
             Event::NfsQueue(queue) => {
                 let stall_after =
                     self.start.as_ref().map_or(u64::MAX, |start| start.stall_after_ms);
-                if queue.waiting > 0 && queue.oldest_ms >= stall_after {
-                    self.hung.insert(*peer, mounts.clone());
-                } else {
-                    self.hung.remove(peer);
-                }
+                self.set_hung(&entry.subject, queue.waiting > 0 && queue.oldest_ms >= stall_after);
             }
+            Event::NvmeController(controller) => self.set_hung(&entry.subject, controller.is_lost()),
             Event::MountRemoved => self.hung.retain(|_, hung| {
                 hung.retain(|mount| !mounts.contains(mount));
                 !hung.is_empty()
@@ -103,6 +100,14 @@ impl Values {
             }
             _ => {}
         }
+    }
+
+    fn set_hung(&mut self, subject: &Subject, is_hung: bool) {
+        let key = (subject.peer, subject.controller().map(str::to_owned));
+        match is_hung {
+            true => self.hung.insert(key, subject.mounts.clone()),
+            false => self.hung.remove(&key),
+        };
     }
 
     pub fn mark(&mut self, entry: &Entry, is_muted: bool) {
@@ -177,7 +182,7 @@ impl Values {
         let hung: BTreeSet<&String> = self.hung.values().flatten().collect();
         page.single(
             "hung_mounts",
-            "NFS/RDMA mounts on which a request has waited for --stall-after or longer.",
+            "NFS/RDMA mounts on which a request has waited for --stall-after or longer, and NVMe-oF mounts that have lost their target.",
             hung.len() as u64,
         );
         page.metric(

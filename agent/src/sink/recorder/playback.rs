@@ -1,5 +1,6 @@
 //! A replay on stdout. Unlike a live stream, it waits for its reader and loses nothing.
 
+use std::collections::HashMap;
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use crate::model::recording::{IncidentHistory, Run};
@@ -75,7 +76,12 @@ impl Playback {
             if !self.day.is_empty() {
                 writeln!(self.out)?;
             }
+            let mut boot_ids = HashMap::new();
             for run in &history.runs {
+                let before = run.boot_id.as_ref().and_then(|id| boot_ids.insert(&run.origin.host, id));
+                if before.is_some_and(|id| Some(id) != run.boot_id.as_ref()) {
+                    writeln!(self.out, "{} rebooted.", plain(&run.origin.host))?;
+                }
                 writeln!(self.out, "{}", summary(&self.style, run))?;
             }
             if history.runs.is_empty() {

@@ -45,7 +45,7 @@ impl DeviceReader {
         match (job, &mut self.poller) {
             (&Job::Open { watch }, _) => self.open(watch),
             (Job::Poll, Some(poller)) => poller.poll(context),
-            (Job::Refresh, Some(poller)) => poller.refresh(context),
+            (Job::Refresh, Some(poller)) => poller.refresh_on_request(context),
             (Job::Query(queries), Some(poller)) => {
                 self.querier.run(context, poller.device(), queries);
             }

@@ -28,7 +28,7 @@ pub struct Poller {
     counted_at: Instant,
     state_read_at: Instant,
     polls: u64,
-    /// The poll in which a port's state last changed.
+    /// The poll in which a port's state last changed, or may have.
     changed_in: Option<u64>,
 }
 
@@ -68,7 +68,13 @@ impl Poller {
         self.read_counters(context);
     }
 
-    pub fn refresh(&mut self, context: &mut Context) {
+    /// After an event. A short flap is over before the reading, and may still have broken QP 1.
+    pub fn refresh_on_request(&mut self, context: &mut Context) {
+        self.changed_in = Some(self.polls);
+        self.refresh(context);
+    }
+
+    fn refresh(&mut self, context: &mut Context) {
         let device = read(context);
         // The scheduler is about to report that it has gone.
         if device.ports.len() < self.known.ports.len() || !context.folder.is_present() {

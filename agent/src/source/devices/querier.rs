@@ -157,7 +157,8 @@ impl Querier {
         if subject.peer.is_none() && qp.state == QpState::ERR {
             subject.peer = self.peer_from_raw_context(context, &qp);
         }
-        context.record(subject, Event::QpListed(QpInfo { qp_type: qp.qp_type, state: qp.state }));
+        let QueuePair { qp_type, state, send_psn, .. } = qp;
+context.record(subject, Event::QpListed(QpInfo { qp_type, state, send_psn }));
     }
 
     fn peer_from_raw_context(&mut self, context: &Context, qp: &QueuePair) -> Option<Peer> {

@@ -1,5 +1,6 @@
 //! Turns readings of the RPC queues into `nfs.queue`: how many requests wait, and for how long.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use crate::knowledge::consumers::NFS;
 use crate::model::{
     Coverage, CoverageReport, Event, Moment, Mono, NfsQueue, Observation, Owner, Subject, millis,
 };
+use crate::source::neighbours;
 
 /// A request is reported once it has been seen in two readings in a row.
 const NOTABLE: Duration = Duration::from_millis(500);
@@ -88,6 +90,7 @@ impl Queues {
         let Some(reader) = reader else { return observations };
         let (mut readings, listed) = (reader.read(), matches!(reader, Reader::Debugfs { .. }));
         let mut stats: HashMap<&str, HashMap<String, MountStats>> = HashMap::new();
+        let silent_neighbours = LazyCell::new(neighbours::silent);
 
         for (endpoint, mounts) in by_server {
             let portless = SocketAddr::new(endpoint.ip(), 0);
@@ -115,6 +118,9 @@ impl Queues {
                     let blocked = self.blocked_tasks(now.mono);
                     queue.blocked_tasks = blocked.len().try_into().ok();
                     queue.blocked = blocked.iter().take(BLOCKED_NAMED).cloned().collect();
+                }
+                if queue.oldest_ms > 0 && !queue.answering {
+                    queue.neighbour_silent = silent_neighbours.contains(&endpoint.ip());
                 }
                 let subject = Subject {
                     mounts,

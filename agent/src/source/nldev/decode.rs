@@ -1,11 +1,11 @@
 //! The kernel's answers, by the numbers of `rdma_netlink.h`. Memory keys are never decoded.
 
-use std::iter;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use netlink_packet_core::{NetlinkBuffer, NlasIterator, parse_u8, parse_u32, parse_u64};
+use netlink_packet_core::{parse_u8, parse_u32, parse_u64};
 
 use crate::model::{CmState, Peer, QpState, QpType};
+use crate::source::netlink::{all, at};
 
 pub const DEV_INDEX: u16 = 1;
 const DEV_NAME: u16 = 2;
@@ -14,6 +14,7 @@ const RES_QP: u16 = 19;
 const RES_QP_ENTRY: u16 = 20;
 pub const RES_LQPN: u16 = 21;
 const RES_RQPN: u16 = 22;
+const RES_SQ_PSN: u16 = 24;
 const RES_TYPE: u16 = 26;
 const RES_STATE: u16 = 27;
 const RES_PID: u16 = 28;
@@ -43,6 +44,7 @@ pub struct QueuePair {
     pub port: Option<u32>,
     pub qp_type: QpType,
     pub state: QpState,
+    pub(crate) send_psn: Option<u32>,
     /// Unknown if it is a process outside this pid namespace.
     pub holder: Option<Holder>,
 }
@@ -56,31 +58,6 @@ pub struct Connection {
     pub local: Option<Peer>,
     pub peer: Option<Peer>,
     pub holder: Option<Holder>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Message<'a> {
-    Attributes(&'a [u8]),
-    /// The end of the answer, with its error number or 0.
-    End(i32),
-}
-
-/// The messages of a page, up to the first that is malformed.
-pub fn messages(mut page: &[u8]) -> impl Iterator<Item = Message<'_>> {
-    iter::from_fn(move || {
-        let header = NetlinkBuffer::new(page).ok()?;
-        let length = header.length() as usize;
-        let payload = page.get(length.checked_sub(header.payload_length())?..length)?;
-        let kind = i32::from(header.message_type());
-        page = page.get(length.next_multiple_of(4)..).unwrap_or_default();
-        Some(if kind == libc::NLMSG_ERROR || kind == libc::NLMSG_DONE {
-            Message::End(
-                payload.first_chunk().map_or(0, |&code| i32::from_ne_bytes(code).saturating_abs()),
-            )
-        } else {
-            Message::Attributes(payload)
-        })
-    })
 }
 
 /// A device's index and name.
@@ -118,6 +95,7 @@ pub fn qp(entry: &[u8]) -> Option<QueuePair> {
         port: nonzero(entry, PORT_INDEX),
         qp_type: QpType(byte(entry, RES_TYPE)?),
         state: QpState(byte(entry, RES_STATE)?),
+ send_psn: number(entry, RES_SQ_PSN),
         holder: holder(entry),
     })
 }
@@ -145,9 +123,6 @@ fn holder(entry: &[u8]) -> Option<Holder> {
 
 /// A `sockaddr_storage`.
 fn address(bytes: &[u8]) -> Option<Peer> {
-    fn at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
-        bytes.get(offset..)?.first_chunk().copied()
-    }
     let addr = match i32::from(u16::from_ne_bytes(at(bytes, 0)?)) {
         libc::AF_INET => IpAddr::from(at::<4>(bytes, 4)?),
         libc::AF_INET6 => IpAddr::from(at::<16>(bytes, 8)?),
@@ -161,12 +136,6 @@ fn address(bytes: &[u8]) -> Option<Peer> {
 }
 
 const AF_IB: i32 = 27;
-
-/// The values of one attribute. The kernel marks some tables as nested and not others.
-fn all(attributes: &[u8], kind: u16) -> impl Iterator<Item = &[u8]> {
-    let each = NlasIterator::new(attributes).into_iter().flatten();
-    each.filter(move |attribute| attribute.kind_bare() == kind).map(|attribute| attribute.value())
-}
 
 fn table(message: &[u8], table: u16, entry: u16) -> impl Iterator<Item = &[u8]> {
     all(message, table).flat_map(move |entries| all(entries, entry))
@@ -195,6 +164,7 @@ pub(super) mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::source::netlink::{Message, messages};
 
     pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
         let mut bytes =

@@ -4,18 +4,16 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST};
 use rustix::io::retry_on_intr;
 use rustix::net::sockopt::{Timeout, set_socket_recv_buffer_size, set_socket_timeout};
 use rustix::net::{
     AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, recv, send, socket_with,
 };
 
-use super::decode::{self, Message};
+use crate::source::netlink::{Message, attribute, messages};
 
 /// The client number of nldev, in a message's type.
 const NLDEV: u16 = 5 << 10;
-const HEADER: usize = 16;
 
 pub struct Exchange {
     socket: OwnedFd,
@@ -27,11 +25,11 @@ pub struct Exchange {
 
 impl Exchange {
     pub fn dump(command: u16, attributes: &[(u16, u32)]) -> io::Result<Self> {
-        Self::new(request(command, NLM_F_REQUEST | NLM_F_DUMP, attributes), true)
+        Self::new(request(command, true, attributes), true)
     }
 
     pub fn single(command: u16, attributes: &[(u16, u32)]) -> io::Result<Self> {
-        Self::new(request(command, NLM_F_REQUEST, attributes), false)
+        Self::new(request(command, false, attributes), false)
     }
 
     fn new(request: Vec<u8>, is_dump: bool) -> io::Result<Self> {
@@ -80,7 +78,7 @@ impl Exchange {
         page.truncate(length);
         self.done = !self.is_dump || page.is_empty();
         let mut items = Vec::new();
-        for message in decode::messages(&page) {
+        for message in messages(&page) {
             match message {
                 Message::Attributes(attributes) => items.extend(decode(attributes)),
                 Message::End(0) => self.done = true,
@@ -103,16 +101,7 @@ impl Exchange {
 }
 
 /// Every attribute that is sent is a `u32`.
-fn request(command: u16, flags: u16, attributes: &[(u16, u32)]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    bytes.extend(((HEADER + 8 * attributes.len()) as u32).to_ne_bytes());
-    bytes.extend((NLDEV | command).to_ne_bytes());
-    bytes.extend(flags.to_ne_bytes());
-    bytes.resize(HEADER, 0);
-    for (kind, value) in attributes {
-        bytes.extend(8_u16.to_ne_bytes());
-        bytes.extend(kind.to_ne_bytes());
-        bytes.extend(value.to_ne_bytes());
-    }
-    bytes
+fn request(command: u16, is_dump: bool, attributes: &[(u16, u32)]) -> Vec<u8> {
+    let encoded = attributes.iter().flat_map(|(kind, value)| attribute(*kind, &value.to_ne_bytes()));
+    crate::source::netlink::request(NLDEV | command, is_dump, &Vec::from_iter(encoded))
 }

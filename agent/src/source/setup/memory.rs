@@ -21,7 +21,7 @@ pub fn read(root: &Root) -> Memory {
 
 fn locking(root: &Root, process: &str, matters: impl Fn(&Locking) -> bool) -> Option<Locking> {
     let status = root.text(&format!("proc/{process}/status")).unwrap_or_default();
-    let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    let field = |name: &str| process::field(&status, name);
     let pinned_kib = field("VmPin:").and_then(|size| size.split(' ').next()?.parse::<u64>().ok());
     let capabilities = field("CapEff:").and_then(|mask| u64::from_str_radix(mask, 16).ok());
     let mut found = Locking {

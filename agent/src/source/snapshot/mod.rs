@@ -16,7 +16,7 @@ use super::deadline::Deadline;
 use super::device_filter::DeviceFilter;
 use super::nfs::mounts::NetworkMount;
 use super::nfs::{Queues, tasks};
-use super::{clock, devices, failure_of, host, kmsg, nvme, process, seen};
+use super::{clock, devices, failure_of, host, kmsg, neighbours, nvme, process, seen};
 use crate::model::recording::{Nfsd, Snapshot, StuckTask};
 use crate::model::{Event, Observation, Owner, Subject};
 
@@ -138,7 +138,7 @@ fn add_details(snapshot: &mut Snapshot, mounts: &[NetworkMount]) {
         snapshot.observations.iter().filter_map(|it| it.subject.addr()).collect();
     snapshot.routes = servers.into_iter().filter_map(|it| Some((it, route_from(it)?))).collect();
     snapshot.silent_neighbours =
-        silent_neighbours(&process::read("/proc/net/arp").unwrap_or_default());
+        neighbours::silent();
     snapshot.mounts = mounts::describe(mounts);
 }
 
@@ -167,18 +167,6 @@ fn route_from(server: IpAddr) -> Option<IpAddr> {
     let socket = UdpSocket::bind((any, 0)).ok()?;
     socket.connect((server, 9)).ok()?;
     Some(socket.local_addr().ok()?.ip())
-}
-
-/// An address may have an entry on several interfaces, and one answer is enough.
-fn silent_neighbours(table: &str) -> BTreeSet<IpAddr> {
-    let with = |answered: bool| -> BTreeSet<IpAddr> {
-        let entry = |line: &str| {
-            let mut words = line.split_ascii_whitespace();
-            words.next()?.parse().ok().filter(|_| (words.nth(1) != Some("0x0")) == answered)
-        };
-        table.lines().filter_map(entry).collect()
-    };
-    &with(false) - &with(true)
 }
 
 /// Not from `/proc/fs/nfsd`, whose files wait for a lock that a stuck nfsd may hold.
