@@ -4,7 +4,10 @@ use std::fs;
 use std::io::Read;
 use std::process::{Command, Output};
 
-use serde_json::Value;
+use rdmatrace::diagnose::doctor::examine;
+use rdmatrace::model::Cause;
+use rdmatrace::model::setup::{FlowControl, Interface, PortDetail, Setup};
+use serde_json::{Value, json};
 
 const HEALTHY: &str = include_str!("../../tests/fixtures/doctor/infiniband.txt");
 const ADDRESSES: &str = "@/mlx5_0/device/uevent = DRIVER=mlx5_core|PCI_SLOT_NAME=0000:3b:00.0
@@ -317,4 +320,80 @@ fn check_counts_the_open_incidents_of_a_running_agent() {
     starts(check("qp1-of-the-second-port", 0), "2 FAULT: management-qp-error");
     starts(check("qp1-of-the-second-port", 3600), "0 OK");
     starts(check("nvme-controller-is-dead", 0), "0 OK");
+}
+
+/// A GPU and mlx5_1, each below its own port of one PCIe switch.
+fn host_with_a_gpu(acs_control: u8, iommu_mode: &str, modules: &str) -> Host {
+    const SWITCH: &str = "sys/devices/pci0000:00/0000:00:01.0/0000:01:00.0";
+    let (gpu, adapter) = (
+        format!("{SWITCH}/0000:02:00.0/0000:03:00.0"),
+        format!("{SWITCH}/0000:02:01.0/0000:04:00.0"),
+    );
+    let host = Host::new(2, &format!(
+        "{SWITCH}/../class = 0x060400
+        {gpu}/vendor = 0x10de
+        {gpu}/class = 0x030200
+        {SWITCH}/0000:02:01.0/class = 0x060400
+        @/mlx5_1/device/iommu_group/type = {iommu_mode}
+        sys/bus/pci/devices/other/class = 0x060000
+        proc/modules = {modules}mlx5_ib 1 0 - Live 0x0|ib_uverbs 1 0 - Live 0x0|ib_core 1 0 - Live 0x0"
+    ));
+    let path = |place: &str| host.0.path().join(place);
+    fs::rename(path("sys/class/infiniband/mlx5_1/device"), path(&adapter)).unwrap();
+    std::os::unix::fs::symlink(path(&adapter), path("sys/class/infiniband/mlx5_1/device")).unwrap();
+    std::os::unix::fs::symlink(path(&gpu), path("sys/bus/pci/devices/0000:03:00.0")).unwrap();
+    let mut config = [0; 4096];
+    (config[0x100], config[0x106]) = (0x0d, acs_control);
+    fs::write(path(&format!("{SWITCH}/0000:02:00.0/config")), config).unwrap();
+    host
+}
+
+#[test]
+fn acs_and_the_iommu_matter_beside_a_gpu() {
+    let peer_memory = "nvidia_peermem 1 0 - Live 0x0|";
+    host_with_a_gpu(0, "identity", peer_memory).expect("doctor", "0", &[]);
+    host_with_a_gpu(0x1d, "identity", "").expect(
+        "doctor",
+        "1, warning gpu-direct-slow",
+        &["0000:02:00.0", "ACS"],
+    );
+    host_with_a_gpu(0, "DMA-FQ", peer_memory).expect(
+        "doctor",
+        "1, warning gpu-direct-slow",
+        &["IOMMU"],
+    );
+    host_with_a_gpu(0, "DMA-FQ", "").expect("doctor", "0, info gpu-direct-slow", &["IOMMU"]);
+    doctor("@/mlx5_1/device/iommu_group/type = DMA", "0", &[]);
+}
+
+#[test]
+fn roce_needs_flow_control_and_equal_rails_the_same_priorities() {
+    // Only netlink has these settings, so the host is not made of files.
+    let judge = |rails: &[(u8, Option<bool>)]| {
+        let mut setup = Setup::default();
+        for (n, &(pfc_priorities, has_ecn)) in rails.iter().enumerate() {
+            let (device, name) = (format!("mlx5_{n}"), format!("eth{n}"));
+            let gids = [json!({"index": 3, "gid": format!("::ffff:10.{n}.0.1")})];
+            let port = json!({"port": 1, "state": {"code": 4}, "link_layer": "Ethernet", "netdev": name, "gids": gids});
+            let info =
+                json!({"name": device, "protocol": "roce", "board": "MT_1", "ports": [port]});
+            setup.listing.devices.push(serde_json::from_value(info).unwrap());
+            let flow_control =
+                Some(FlowControl { pfc_priorities, has_ecn, ..FlowControl::default() });
+            let interfaces = vec![Interface { name, flow_control, ..Interface::default() }];
+            setup.ports.push(PortDetail { device, port: 1, interfaces, ..PortDetail::default() });
+        }
+        let findings =
+            examine(&setup).findings.into_iter().filter(|it| it.verdict.cause == Cause::Congestion);
+        Vec::from_iter(
+            findings.map(|it| format!("{} {}", it.severity, it.subject.device.unwrap().name)),
+        )
+    };
+    let (pfc, ecn, neither) = ((8, None), (0, Some(true)), (0, Some(false)));
+    assert_eq!(judge(&[pfc, pfc, pfc]), [""; 0]);
+    assert_eq!(judge(&[ecn, ecn]), [""; 0]);
+    assert_eq!(judge(&[neither, neither]), ["warning mlx5_0"]);
+    assert_eq!(judge(&[(0, None), (0, None)]), ["info mlx5_0"]);
+    assert_eq!(judge(&[pfc, (16, None), pfc]), ["warning mlx5_1"]);
+    assert_eq!(judge(&[pfc, (16, None)]), ["info mlx5_1"]);
 }

@@ -5,7 +5,7 @@ declare -ra packages=(
     busybox-static kmod procps iproute2 iputils-ping nftables util-linux mount strace libcap2-bin
     rdma-core ibverbs-providers ibverbs-utils rdmacm-utils perftest
     nfs-kernel-server nfs-common rpcbind netbase nvme-cli
-    systemd dbus rsyslog prometheus promtool bpftrace
+    systemd dbus rsyslog bpftrace tmux rpm podman crun munge slurmctld slurmd slurm-client
 )
 declare -r tree=$out/tree
 trap 'rm -rf --one-file-system "$tree"' EXIT

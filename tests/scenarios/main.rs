@@ -16,5 +16,8 @@ mod probe;
 mod programs;
 mod rails;
 mod recorder;
+mod slow;
+mod stories;
 mod storms;
 mod survey;
+mod top;

@@ -183,6 +183,24 @@ fn a_healthy_peer_with_and_without_serve() {
 }
 
 #[test]
+fn bandwidth_is_measured_on_request_and_in_the_asked_class() {
+    let (client, server) = Lab::pair();
+    let _responder = serve(&server, "");
+    let plain = healthy(&client, &format!("rdmatrace probe {SERVER}"), DATA);
+    assert!(!has(&plain["stages"], &json!([{"name": "bandwidth"}])), "{plain:#}");
+
+    // Only the connection manager's messages to QP 1 may be outside the class.
+    server.drop_packets("udp dport 4791 ip dscp != 26 @th,104,24 != 1");
+    let report = healthy(
+        &client,
+        &format!("rdmatrace probe {SERVER} --tos 106 --sl 3 --bandwidth=1s"),
+        &format!("{DATA} bandwidth"),
+    );
+    assert!(stage(&report, "bandwidth")["bandwidth_mbps"].as_f64() > Some(0.0), "{report:#}");
+    assert_eq!(client.run(&format!("rdmatrace probe {SERVER}")).code, 2);
+}
+
+#[test]
 fn serve_keeps_to_its_limits() {
     let (client, server) = Lab::pair();
     let refusal = |script: &str| {

@@ -68,15 +68,21 @@ impl Apt {
         Ok(fs::read_dir(into)?.next().context("apt downloaded nothing")??.path())
     }
 
-    /// Unpacks a package of `suite` and all that it needs into `root`, without installing any.
-    pub fn unpack_with_dependencies(&self, package: &str, suite: &str, root: &Path) -> Result<()> {
+    /// Unpacks packages of `suite` and all that they need into `root`, without installing any.
+    pub fn unpack_with_dependencies(
+        &self,
+        packages: &[&str],
+        suite: &str,
+        root: &Path,
+    ) -> Result<()> {
         let (archives, nothing_installed) = (tempfile::tempdir()?, tempfile::NamedTempFile::new()?);
         fs::create_dir(archives.path().join("partial"))?;
         let mut apt = self.configure(Command::new("apt-get"));
         apt.arg(format!("-oDir::Cache::archives={}", archives.path().display()))
             .arg(format!("-oDir::State::status={}", nothing_installed.path().display()))
             .args(["-oDebug::NoLocking=1", "-qq", "install", "--download-only"])
-            .args(["--no-install-recommends", "-t", suite, package]);
+            .args(["--no-install-recommends", "-t", suite])
+            .args(packages);
         host::run(&mut apt)?;
         for file in fs::read_dir(archives.path())? {
             let file = file?.path();

@@ -7,7 +7,7 @@ use std::process::Command;
 use adapter_model::Link;
 use anyhow::Result;
 
-use crate::{Apt, host};
+use crate::{Apt, host, tools};
 
 const QEMU: &str = "qemu-system-x86_64";
 const MEMORY_MIB: u32 = 1024;
@@ -71,20 +71,18 @@ impl Machine {
             return Ok(Command::new(QEMU));
         }
         let root = host::cached("qemu", &NEWER_QEMU_SUITES, unpack_newer_qemu)?;
-        let libraries = root.join("usr/lib/x86_64-linux-gnu");
-        let mut qemu = Command::new(libraries.join("ld-linux-x86-64.so.2"));
-        qemu.arg("--library-path").arg(&libraries).arg(root.join("usr/bin").join(QEMU));
+        let mut qemu = tools::unpacked(&root, QEMU);
         for firmware in ["usr/share/qemu", "usr/share/seabios"] {
             qemu.arg("-L").arg(root.join(firmware));
         }
-        qemu.env("QEMU_MODULE_DIR", libraries.join("qemu"));
+        qemu.env("QEMU_MODULE_DIR", root.join("usr/lib/x86_64-linux-gnu/qemu"));
         Ok(qemu)
     }
 }
 
 fn unpack_newer_qemu(root: &Path) -> Result<()> {
     Apt::new(&NEWER_QEMU_SUITES)?.unpack_with_dependencies(
-        "qemu-system-x86",
+        &["qemu-system-x86"],
         NEWER_QEMU_SUITES[0],
         root,
     )

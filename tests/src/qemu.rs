@@ -3,15 +3,15 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use crate::image::Image;
+use crate::tools::Process;
 use crate::{Output, PATIENCE};
 
 /// From `mitigations` on, they turn off hardening and self-tests, which are slow under emulation.
@@ -19,7 +19,7 @@ pub const KERNEL_OPTIONS: &str = "console=ttyS0 loglevel=5 panic=-1 net.ifnames=
     mitigations=off init_on_alloc=0 hardened_usercopy=off rodata=off audit=0 apparmor=0 nowatchdog cryptomgr.notests";
 
 pub struct Qemu {
-    process: Child,
+    process: Process,
     shell: BufReader<UnixStream>,
     sockets: PathBuf,
 }
@@ -72,21 +72,14 @@ impl Qemu {
         if let Some(snapshot) = &image.snapshot {
             qemu.args(["-incoming", &format!("exec:cat '{}'", snapshot.display())]);
         }
-        // SAFETY: `prctl` is async-signal-safe. It ends the guest even if the test is killed.
-        unsafe {
-            qemu.pre_exec(|| {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                Ok(())
-            });
-        }
-        let mut process = qemu.spawn().context("starting QEMU")?;
+        let mut process = Process::start(&mut qemu)?;
 
         listener.set_nonblocking(true)?;
         let shell = loop {
             if let Ok((stream, _)) = listener.accept() {
                 break stream;
             }
-            if let Some(status) = process.try_wait()? {
+            if let Some(status) = process.0.try_wait()? {
                 bail!("QEMU ended with {status}");
             }
             std::thread::sleep(Duration::from_millis(10));
@@ -173,13 +166,6 @@ impl Qemu {
 
     /// Cuts the power.
     pub fn kill(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
-    }
-}
-
-impl Drop for Qemu {
-    fn drop(&mut self) {
-        self.kill();
+        self.process.kill();
     }
 }

@@ -31,6 +31,25 @@ impl Guest {
         self.sh("echo rdma 20049 >/proc/fs/nfsd/portlist");
     }
 
+    /// The same, with `other` on a disk each of whose requests takes so many milliseconds.
+    pub fn start_nfs_on_a_slow_disk(&self, millis: u32) {
+        self.start_nfs();
+        self.sh("modprobe -a sd_mod; modprobe scsi_debug dev_size_mb=64 delay=0");
+        self.until("test -b /dev/sda");
+        self.sh(
+            "busybox mke2fs -F -b 4096 /dev/sda; mount -t ext4 /dev/sda /srv/other; exportfs -f",
+        );
+        self.set_disk_delay(millis);
+    }
+
+    pub fn set_disk_delay(&self, millis: u32) {
+        // The delay cannot be changed while a request is under way.
+        self.until(&format!(
+            "disk=/sys/block/sda/device; echo blocked >$disk/state; trap 'echo running >$disk/state' EXIT
+            until echo {millis}000000 >/sys/bus/pseudo/drivers/scsi_debug/ndelay; do :; done 2>/dev/null"
+        ));
+    }
+
     /// Mounts the server's `data` at `/mnt/data`, with NFS 4.2 over RDMA.
     pub fn mount_nfs(&self) {
         self.mount_export("data", "vers=4.2,rdma,port=20049");
@@ -138,5 +157,22 @@ impl Guest {
     pub fn connect_nvme(&self) {
         self.sh(&format!("modprobe nvme_rdma; nvme connect -t rdma -a {SERVER} -s 4420 -n lab --reconnect-delay=2"));
         self.until("test -b /dev/nvme0n1");
+    }
+
+    /// Makes systemd the guest's first process, with nothing but journald, D-Bus and the lab's shell to run.
+    pub fn boot_systemd(&self) {
+        self.sh("cd /etc/systemd/system
+            rm -rf ./*.wants
+            printf '%s\\n' [Unit] Wants=dbus.socket [Service] 'ExecStartPre=/usr/bin/touch /share/booted' \\
+                'ExecStart=/usr/bin/bash /run/lab-init serve' >lab.service
+            printf '%s\\n' [Unit] Wants=lab.service AllowIsolate=yes >default.target
+            for unit in /usr/lib/systemd/system/sysinit.target.wants/*; do
+                [[ $unit == */systemd-journald.service ]] || ln -s /dev/null .\"/${unit##*/}\"
+            done
+            rm sys-kernel-debug.mount sys-kernel-tracing.mount
+            rm -rf /usr/lib/systemd/system-generators
+            echo /usr/lib/systemd/systemd >/run/lab-next-init");
+        // A script sent before the old shell has gone would go with it.
+        crate::wait_until("systemd", || self.lab.share().join("booted").exists().then_some(()));
     }
 }

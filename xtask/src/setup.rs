@@ -7,14 +7,22 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use lab::{Apt, Kernel, Machine, host};
 
-use crate::{dist, step};
+use crate::{cargo, dist, step};
 
 /// What building the two binaries needs.
 pub const BUILD: &[&str] =
     &["gcc", "pkg-config", "libclang-dev", "libibverbs-dev", "librdmacm-dev"];
 
-const LAB: &[&str] =
-    &["mmdebstrap", "debian-archive-keyring", "e2fsprogs", "kmod", "cpio", "xz-utils"];
+const LAB: &[&str] = &[
+    "mmdebstrap",
+    "debian-archive-keyring",
+    "e2fsprogs",
+    "kmod",
+    "cpio",
+    "xz-utils",
+    "python3-pip",
+    "buildah",
+];
 
 /// Installs those of `wanted` that are missing.
 pub fn packages(wanted: &[&str]) -> Result<()> {
@@ -80,6 +88,7 @@ pub fn images(kernel: Kernel) -> Result<()> {
 pub fn lab(kernel: Kernel) -> Result<()> {
     images(kernel)?;
     dist::compile()?;
+    host::run(&mut cargo("build --locked --release --package fleet-simulation"))?;
     guest_programs(&host::target().join("release"))
 }
 

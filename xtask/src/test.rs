@@ -48,6 +48,7 @@ fn run(kernel: Kernel, filters: &[&str]) -> Result<()> {
     setup::images(kernel)?;
     // With xtask selected too, the libraries built for it are used again.
     let mut tests = cargo("test --locked --package lab --package xtask --test scenarios --");
-    tests.env("RUST_TEST_THREADS", lab::turns().to_string());
+    // One more than there are labs, for the tests that need none and mostly wait.
+    tests.env("RUST_TEST_THREADS", (lab::turns() + 1).to_string());
     host::run(tests.args(filters).env(Kernel::VARIABLE, kernel.series))
 }

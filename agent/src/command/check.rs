@@ -106,18 +106,8 @@ fn open_incidents(folder: &Path) -> anyhow::Result<Vec<Finding>> {
         }
         last = last.max(entry.at.time);
         match &entry.event {
-            Event::IncidentOpened(verdict) | Event::IncidentUpdated(verdict) => {
-                let (message, subject) = (entry.message.clone(), entry.subject.clone());
-                let finding = Finding {
-                    severity: entry.severity,
-                    message,
-                    verdict: verdict.clone(),
-                    subject,
-                };
-                open.insert(entry.incident.clone(), finding);
-            }
             Event::IncidentResolved(_) => drop(open.remove(&entry.incident)),
-            _ => {}
+            _ => open.extend(entry.finding().map(|finding| (entry.incident.clone(), finding))),
         }
         Ok(())
     })?;

@@ -7,11 +7,12 @@ use clap::value_parser;
 use serde_json::json;
 
 use super::device_flags::DeviceFlags;
+use super::redact::{self, RedactFlag};
 use super::{Exit, duration};
 use crate::diagnose::doctor::{self, Report};
 use crate::model::setup::{Expected, Setup};
+use crate::sink::tables;
 use crate::sink::text::Style;
-use crate::sink::{report, tables};
 use crate::source::device_filter::DeviceFilter;
 use crate::source::setup::{self, Tree};
 
@@ -22,6 +23,8 @@ pub struct Args {
     /// Give up on what has not been read by then
     #[arg(long, value_name = "TIME", value_parser = duration, default_value = "10s")]
     timeout: Duration,
+    #[command(flatten)]
+    redact: RedactFlag,
 }
 
 /// What to read, and what to expect of it.
@@ -62,13 +65,12 @@ impl HostFlags {
 pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
     let setup = args.host.read(setup::read, args.timeout)?;
     let Report { checks, findings, is_complete } = doctor::examine(&setup);
-    if json {
-        let more =
-            json!({"checks": checks, "devices": setup.listing.devices, "hooks": setup.hooks});
-        report::json(&findings, more)?;
-    } else {
-        report::print(&tables::examination(&Style::for_stdout(), &checks, &findings, is_complete))?;
-    }
+    let more = json!({"checks": checks, "devices": setup.listing.devices, "hooks": setup.hooks});
+    let text =
+        (!json).then(|| tables::examination(&Style::for_stdout(), &checks, &findings, is_complete));
+    let mut redactor = args.redact.redactor();
+    redactor.iter_mut().try_for_each(|it| it.learn(&setup.listing.mounts).map(drop))?;
+    redact::print(redactor, &findings, more, text)?;
     Ok(match Exit::of(&findings) {
         Exit::Healthy if !is_complete => Exit::Unknown,
         exit => exit,

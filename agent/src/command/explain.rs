@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::Exit;
+use super::redact::{self, RedactFlag};
 use crate::diagnose::logs::{Explanation, LogDiagnosis};
-use crate::model::fact::{Code, Fact};
+use crate::model::fact::{Code, Fact, LogMessage};
 use crate::model::{Cause, Device, Finding, Hypothesis, Severity, Subject, is_false};
+use crate::sink::redact::Redactor;
 use crate::sink::report;
 use crate::sink::text::{Style, plain};
 use crate::source::logs::{self, NOT_A_LOG, Summary, files};
@@ -28,6 +30,8 @@ pub struct Args {
     /// Look up a cause, such as flush-only
     #[arg(long, value_name = "ID")]
     cause: Option<Cause>,
+    #[command(flatten)]
+    redact: RedactFlag,
 }
 
 pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
@@ -39,15 +43,15 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
             .map(|name| Device { driver: Some(name.as_str().into()), ..Device::new(&name, None) });
         let explanation =
             LogDiagnosis::look_up(&args.code, Subject { device, ..Subject::default() });
-        print(&explanation, None, json)?;
+        print(&explanation, None, None, json)?;
     } else {
-        return explain(&args.files, json);
+        return explain(&args.files, args.redact.redactor(), json);
     }
     Ok(Exit::Healthy)
 }
 
 /// A file that cannot be read hides nothing that the others show, and is never taken for healthy.
-fn explain(paths: &[PathBuf], json: bool) -> anyhow::Result<Exit> {
+fn explain(paths: &[PathBuf], mut redactor: Option<Redactor>, json: bool) -> anyhow::Result<Exit> {
     const PROGRESS_PAUSE: Duration = Duration::from_secs(5);
     let stdin = [PathBuf::from("-")];
     let paths = if paths.is_empty() { &stdin } else { paths };
@@ -56,8 +60,17 @@ fn explain(paths: &[PathBuf], json: bool) -> anyhow::Result<Exit> {
     let (mut read, mut unread, mut skipped, mut told) = (0, 0, 0, Instant::now());
     files::visit(paths, &mut |files::Log { name, is_member, content }| {
         diagnosis.begin((is_member || paths.len() > 1).then(|| name.to_owned()));
-        let summary =
-            content.and_then(|input| logs::read_with_summary(input, |it| diagnosis.observe(&it)));
+        redactor
+            .iter_mut()
+            .filter(|_| is_member || paths.len() > 1)
+            .for_each(|it| it.learn_path(name));
+        let mut observe = |message: LogMessage| {
+            if let Some(redactor) = &mut redactor {
+                message.context.host_names().for_each(|name| _ = redactor.learn_host(name));
+            }
+            diagnosis.observe(&message)
+        };
+        let summary = content.and_then(|input| logs::read_with_summary(input, &mut observe));
         match summary {
             // Among others, an empty file is a rank that printed nothing or a log just rotated.
             Ok(Summary { has_text: false, .. }) => skipped += 1,
@@ -86,7 +99,7 @@ fn explain(paths: &[PathBuf], json: bool) -> anyhow::Result<Exit> {
     }
     let explanation = diagnosis.finish();
     if read > 0 || !explanation.facts.is_empty() || !explanation.findings.is_empty() {
-        print(&explanation, Some(&total).filter(|_| unread == 0), json)?;
+        print(&explanation, Some(&total).filter(|_| unread == 0), redactor, json)?;
     }
     Ok(match Exit::of(&explanation.findings) {
         Exit::Healthy | Exit::Warning if unread > 0 => Exit::Unknown,
@@ -94,7 +107,12 @@ fn explain(paths: &[PathBuf], json: bool) -> anyhow::Result<Exit> {
     })
 }
 
-fn print(explanation: &Explanation, summary: Option<&Summary>, json: bool) -> io::Result<()> {
+fn print(
+    explanation: &Explanation,
+    summary: Option<&Summary>,
+    redactor: Option<Redactor>,
+    json: bool,
+) -> io::Result<()> {
     #[derive(Serialize)]
     struct More<'a> {
         facts: &'a [Fact],
@@ -109,9 +127,6 @@ fn print(explanation: &Explanation, summary: Option<&Summary>, json: bool) -> io
     let lines = summary.map(|summary| summary.lines);
     let no_rdma_lines =
         findings.is_empty() && facts.is_empty() && summary.is_some_and(|it| !it.speaks_of_rdma);
-    if json {
-        return report::json(findings, More { facts, truncated: *truncated, lines, no_rdma_lines });
-    }
     let verdict = match lines.filter(|_| findings.is_empty()) {
         Some(lines) => {
             let unit = if lines == 1 { "line" } else { "lines" };
@@ -127,7 +142,8 @@ fn print(explanation: &Explanation, summary: Option<&Summary>, json: bool) -> io
         table += "More codes were stated than are listed.\n";
     }
     let gap = if verdict.is_empty() || table.is_empty() { "" } else { "\n" };
-    report::print(&format!("{verdict}{gap}{table}"))
+    let more = More { facts, truncated: *truncated, lines, no_rdma_lines };
+    redact::print(redactor, findings, more, (!json).then(|| format!("{verdict}{gap}{table}")))
 }
 
 fn print_cause(cause: Cause, json: bool) -> io::Result<()> {

@@ -8,8 +8,8 @@ use clap::CommandFactory;
 
 use super::{Cli, Exit, config};
 use crate::model;
-use crate::sink::report;
 use crate::sink::text::plain;
+use crate::sink::{report, sql};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,6 +21,12 @@ pub struct Args {
 enum What {
     /// Print the JSON Schema of a line of the stream
     Schema,
+    /// Print SQL for DuckDB that says, from many hosts' JSON logs, who failed first and who was hit
+    Sql {
+        /// Every file below it whose name holds .jsonl is read
+        #[arg(default_value = ".")]
+        folder: String,
+    },
     /// Write a man page for each command into a folder
     Man { folder: PathBuf },
     /// Print the completions for a shell
@@ -32,6 +38,7 @@ enum What {
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let text = match args.what {
         What::Schema => format!("{:#}\n", model::schema().as_value()),
+        What::Sql { folder } => sql::for_duckdb(&folder),
         What::Man { folder } => {
             fs::create_dir_all(&folder)
                 .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))

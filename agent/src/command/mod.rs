@@ -10,10 +10,12 @@ mod generate;
 mod mute;
 mod postmortem;
 mod probe;
+mod redact;
 mod replay;
 mod serve;
 mod status;
 mod survey;
+mod top;
 pub(crate) mod watch;
 
 use std::process::ExitCode;
@@ -41,6 +43,8 @@ struct Cli {
 enum Command {
     /// What is failing right now? Streams incidents until stopped
     Watch(Box<watch::Args>),
+    /// Open incidents, and the load of ports, mounts and owners, live on one screen
+    Top(Box<top::Args>),
     /// Which devices are here, and who really uses RDMA?
     Status(status::Args),
     /// Is this host set up right?
@@ -59,7 +63,7 @@ enum Command {
     Explain(explain::Args),
     /// Mute a peer, mount, device or cause during maintenance, or list what is muted
     Mute(Box<mute::Args>),
-    /// Write the JSON schema, man pages or shell completions
+    /// Write the JSON schema, SQL for a fleet's logs, man pages or shell completions
     Generate(generate::Args),
     /// The child process that reads devices
     #[command(hide = true)]
@@ -111,6 +115,7 @@ fn run() -> anyhow::Result<Exit> {
     };
     match command {
         Command::Watch(args) => watch::run(*args, json),
+        Command::Top(args) => top::run(*args, json),
         Command::Status(args) => status::run(args, json),
         Command::Doctor(args) => doctor::run(args, json),
         Command::Check(args) => check::run(args, json),

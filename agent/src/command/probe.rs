@@ -6,8 +6,11 @@ use anyhow::ensure;
 use serde::Serialize;
 
 use super::Exit;
+use super::redact::{self, RedactFlag};
 use crate::diagnose::probe::{all_findings, findings, is_conclusive, summary};
-use crate::model::probe::{Depth, Ends, NFS_PORT, Plan, Report, SERVE_PORT, Stage, UNUSED_PORT};
+use crate::model::probe::{
+    Depth, Ends, NFS_PORT, Plan, ProbeOptions, Report, SERVE_PORT, Stage, TrafficClass, UNUSED_PORT,
+};
 use crate::model::{Device, Finding};
 use crate::sink::text::{Style, plain};
 use crate::sink::{checklist, report};
@@ -32,9 +35,22 @@ pub struct Args {
     /// The TCP port of the peer's `rdmatrace serve`
     #[arg(long, value_name = "PORT", default_value_t = SERVE_PORT, value_parser = serve_port)]
     serve_port: u16,
+    /// Measure the bandwidth to `rdmatrace serve` for this long, at most 10s. It fills the link meanwhile [default: 2s]
+    #[arg(long, value_name = "TIME", requires = "peers", conflicts_with_all = ["port", "nfs"], value_parser = measuring_time)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "2s")]
+    bandwidth: Option<Duration>,
+    /// Send with this type of service: four times the DSCP, as in NCCL_IB_TC
+    #[arg(long, value_name = "0-255", requires = "peers")]
+    tos: Option<u8>,
+    /// Use this service level for raw verbs and for measuring; rdma_cm chooses its own
+    #[arg(long, value_name = "0-15", requires = "peers", conflicts_with_all = ["port", "nfs"])]
+    #[arg(value_parser = clap::value_parser!(u8).range(..16))]
+    sl: Option<u8>,
     /// The most time for one peer or device
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = super::duration)]
     timeout: Duration,
+    #[command(flatten)]
+    redact: RedactFlag,
 }
 
 #[derive(Serialize)]
@@ -48,16 +64,18 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
     let reports = if args.peers.is_empty() {
         probe::devices(args.device.as_ref(), args.timeout)?
     } else {
-        probe::peers(&plans(&args)?, args.timeout)?
+        let class = TrafficClass { tos: args.tos, service_level: args.sl };
+        probe::peers_with(
+            &plans(&args)?,
+            ProbeOptions { class, bandwidth: args.bandwidth },
+            args.timeout,
+        )?
     };
     let (found, notes) = (all_findings(&reports), notes(&reports));
-    if json {
-        let stages = reports.iter().flat_map(|report| &report.stages).collect();
-        let ends = reports.iter().flat_map(|report| &report.ends).collect();
-        report::json(&found, More { stages, ends, notes: &notes })?;
-    } else {
-        report::print(&text(&reports, &found, &notes))?;
-    }
+    let stages = reports.iter().flat_map(|report| &report.stages).collect();
+    let ends = reports.iter().flat_map(|report| &report.ends).collect();
+    let text = (!json).then(|| text(&reports, &found, &notes));
+    redact::print(args.redact.redactor(), &found, More { stages, ends, notes: &notes }, text)?;
     Ok(match Exit::of(&found) {
         Exit::Healthy if !reports.iter().all(is_conclusive) => Exit::Unknown,
         exit => exit,
@@ -105,6 +123,14 @@ fn text(reports: &[Report], found: &[Finding], notes: &[String]) -> String {
     parts.push(notes.iter().map(|note| format!("{}\n", plain(note))).collect());
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
+}
+
+fn measuring_time(text: &str) -> Result<Duration, String> {
+    let span = super::duration(text)?;
+    (100..=10_000)
+        .contains(&span.as_millis())
+        .then_some(span)
+        .ok_or("it must be from 100ms to 10s".into())
 }
 
 /// Reads `mlx5_0`, `mlx5_0/1`, or `mlx5_0:1` as NCCL and UCX write it.

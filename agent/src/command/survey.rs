@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::device_flags::DeviceFlags;
 use super::{Exit, duration};
-use crate::source::devices;
 use crate::source::setup::{self, Root};
+use crate::source::{devices, traffic};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,6 +21,12 @@ pub struct Args {
     /// Copy the files that `doctor --root` reads
     #[arg(long, group = "task")]
     capture: bool,
+    /// Report the ports' traffic at this interval
+    #[arg(long, value_name = "TIME", value_parser = duration, group = "task")]
+    traffic: Option<Duration>,
+    /// So many times
+    #[arg(long, default_value_t = 1)]
+    rounds: u32,
     /// The folder that holds `sys/`, if that is not `/`
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
@@ -33,6 +39,8 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         setup::serve(&root, &filter)?;
     } else if args.capture {
         setup::serve_capture(&root, &filter)?;
+    } else if let Some(every) = args.traffic {
+        traffic::serve(&filter, every, args.rounds)?;
     } else {
         devices::serve(root.path(), &filter, args.once)?;
     }

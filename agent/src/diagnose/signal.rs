@@ -54,6 +54,8 @@ impl Scope {
 pub enum Strength {
     /// It opens no incident, and joins the evidence of one that is open.
     Supporting,
+    /// Nothing failed; requests only take longer than usual.
+    Slowdown,
     /// Something failed, and the reason was not seen.
     Aftermath,
     /// Nothing failed; something only waits. The latest such signal is the best.

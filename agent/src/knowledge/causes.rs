@@ -130,6 +130,18 @@ impl Cause {
                 lies_in: Location::Service,
                 ..family("Peer")
             },
+            Self::ServerSlow => Article {
+                meaning: "The server answers much more slowly than usual, and no packets are lost.",
+                reasons: "Its storage is slow or busy; other clients load it; it has too few threads.",
+                checks: &[
+                    "rdmatrace probe {peer}: if that is slow too, it is the network",
+                    "On {peer}: iostat -x 1, and rdmatrace watch",
+                ],
+                remedy: "Find what keeps the server's storage or threads busy.",
+                severity: Severity::Warning,
+                lies_in: Location::Service,
+                ..family("Peer")
+            },
             Self::AddrUnresolved => Article {
                 meaning: "The peer's IP address could not be turned into an RDMA address.",
                 reasons: "Nobody has that address; the host is off; the route to it leaves by an interface with no RDMA device.",
@@ -193,6 +205,25 @@ impl Cause {
                     PROBE_DATA,
                 ],
                 remedy: "Find the port whose drop or error counters rise, and fix its cable, flow control or MTU.",
+                severity: Severity::Warning,
+                ..family("Path")
+            },
+            Self::PathSlow => Article {
+                meaning: "Even an empty request takes long to reach the peer and come back.",
+                reasons: "Packets queue in a switch; the route has changed; a rate limit delays them.",
+                checks: &["traceroute {peer}, and the queue counters of each switch on the path"],
+                remedy: "Find the hop at which the delay begins. The server is not at fault.",
+                severity: Severity::Warning,
+                ..family("Path")
+            },
+            Self::ClientBacklog => Article {
+                meaning: "Requests wait on this host before they are sent, while replies come as fast as usual.",
+                reasons: "The server grants fewer credits than before; the client has too few slots, or too little CPU time.",
+                checks: &[
+                    "cat /proc/sys/sunrpc/rdma_slot_table_entries",
+                    "On {peer}: cat /proc/sys/sunrpc/svc_rdma/max_requests",
+                ],
+                remedy: "Raise the smaller of the two, which takes effect at the next mount; or mount with nconnect.",
                 severity: Severity::Warning,
                 ..family("Path")
             },
@@ -395,6 +426,14 @@ impl Cause {
                 reasons: "An NFSv4 mount shares an existing TCP connection to its server; a program found no usable device.",
                 checks: &["rdmatrace status"],
                 remedy: "For NFS, unmount every TCP mount of that server, then mount with RDMA first. Otherwise run rdmatrace doctor.",
+                severity: Severity::Warning,
+                ..family("Set-up")
+            },
+            Self::GpuDirectSlow => Article {
+                meaning: "Traffic between an adapter and a GPU takes a detour through the CPU, which is slow or fails.",
+                reasons: "ACS is on in a PCIe switch; the IOMMU translates the adapter's addresses.",
+                checks: &["lspci -vv | grep ACSCtl; cat /proc/cmdline"],
+                remedy: "Unless the host runs virtual machines, which need both: turn ACS off in the firmware's set-up, and boot with iommu=pt.",
                 severity: Severity::Warning,
                 ..family("Set-up")
             },

@@ -72,7 +72,13 @@ impl Cause {
 
     /// Whether it puts the fault at the peer, or on the way there.
     pub(crate) fn blames_the_peer(self) -> bool {
-        self.article().family == "Peer" || matches!(self, AddrUnresolved | RouteUnresolved | PathBlocked)
+        (self.article().family == "Peer" && self != ServerSlow)
+            || matches!(self, AddrUnresolved | RouteUnresolved | PathBlocked)
+    }
+
+    /// Whether it is a fault of this host that leaves a port of no use.
+    pub(crate) fn cuts_a_port_off(self) -> bool {
+        self.article().family == "Device" && self.explains(PeerUnreachable)
     }
 
     /// Whether it shows that the failures which it explains did no more harm than it did.

@@ -37,8 +37,10 @@ pub enum CounterKind {
     /// As `ErrorCompletion` and `Flush`, where a driver counts those of send queues apart.
     SendError,
     SendFlush,
-    /// Congestion marks. Normal under load, and counted for all functions of a port together.
+    /// This host was asked to slow down. Normal under load, and counted for all functions of a port together.
     Congestion,
+    /// This host got marked packets, and asked their sender to slow down.
+    CongestionNotified,
     /// The port had a packet to send, and the switch no room for it. Normal under load.
     CreditWait,
     /// The port dropped packets that it should have sent.
@@ -70,6 +72,15 @@ pub const LINK_COUNTERS: [(CounterKind, Hypothesis); 4] = [
 ];
 
 impl CounterKind {
+    /// The kinds that count packets which had to be sent again.
+    pub(crate) const REPEATS: &[Self] = &[Retry, EarlyRetry, Duplicate, OutOfSequence];
+
+    /// Whether it counts faults of the link, or requests that failed for a known reason.
+    pub(crate) fn is_error(self) -> bool {
+        LINK_COUNTERS.iter().any(|(kind, _)| *kind == self)
+            || STATUS_COUNTERS.iter().any(|(kind, _)| *kind == self)
+    }
+
     /// Whether it counts healthy traffic, and so is of interest only beside others.
     pub fn is_traffic(self) -> bool {
         matches!(self, Received | Sent | Completed)

@@ -55,6 +55,8 @@ events! {
     "agent.start" AgentStart(AgentStart),
     /// Hooks and sources whose state changed; the first such line lists every hook.
     "agent.coverage" AgentCoverage(CoverageReport),
+    /// The addresses, GIDs and LIDs by which other hosts know this one. `watch` prints it when they change, and every hour.
+    "agent.addresses" AgentAddresses(AddressList),
     /// Something was dropped, or a table reached its bound.
     "agent.loss" AgentLoss(Loss),
     /// The last line, with a summary.
@@ -85,6 +87,8 @@ events! {
     "device.census" DeviceCensus,
     /// Counters of a port that rose, sent only when one that can mean trouble is among them.
     "port.counters" PortCounters(Counters),
+    /// What passed through a port. Read for `top`, `status` and the metrics, and while a mount is slow.
+    "port.traffic" PortTraffic(Box<PortTraffic>),
     /// An asynchronous event of a device, port, QP, CQ or SRQ.
     "async.event" Async(Async),
     /// A QP was created.
@@ -119,12 +123,16 @@ events! {
     "mount.removed" MountRemoved,
     /// The requests that an NFS/RDMA server owes an answer.
     "nfs.queue" NfsQueue(NfsQueue),
+    /// What an NFS/RDMA mount finished in the last few seconds, if anything.
+    "nfs.activity" NfsActivity(Box<NfsActivity>),
     /// A tracepoint of the NFS client's transport.
     "nfs.transport" NfsTransport(Trace),
     /// nfsd tried to listen.
     "nfsd.listener" NfsdListener(Listener),
     /// Every thread of this host's NFS server is blocked. Sent once a second while that lasts.
     "nfsd.threads" NfsdThreads(NfsdThreads),
+    /// What this host's NFS server did in the last few seconds, if anything.
+    "nfsd.activity" NfsdActivity(NfsdActivity),
     /// An error tracepoint of nfsd's transport.
     "nfsd.error" NfsdError(Trace),
     /// An NVMe-oF controller's state changed.
@@ -162,6 +170,18 @@ pub struct AgentStart {
     pub boot_id: Option<String>,
     /// How long a request may wait before that is a stall.
     pub stall_after_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AddressList {
+    pub addresses: Vec<OwnAddress>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct OwnAddress {
+    /// As another host's lines name it.
+    pub peer: Peer,
+    pub device: Device,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

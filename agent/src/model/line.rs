@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Moment, Observation, Severity, Subject, Time, probe};
+use super::{Event, Finding, Moment, Observation, Severity, Subject, Time, probe};
 
 /// The version of the JSON. It changes only if a field is removed or changes its meaning.
 pub const SCHEMA: u32 = 1;
@@ -33,6 +33,12 @@ impl Entry {
         let is_asked_for =
             ["agent.", "merge."].iter().any(|family| self.event.kind().starts_with(family));
         self.severity == Severity::Info && self.incident.is_none() && !is_asked_for
+    }
+
+    /// An incident's line as a finding.
+    pub(crate) fn finding(&self) -> Option<Finding> {
+        let (verdict, subject) = (self.event.verdict()?.clone(), self.subject.clone());
+        Some(Finding { severity: self.severity, message: self.message.clone(), verdict, subject })
     }
 
     /// A probe fails on purpose, on this host and on the one that it connects to.

@@ -18,6 +18,8 @@ pub enum Request {
     Refresh,
     /// The same for one device.
     RefreshDevice { device: String },
+    /// Read what passes through the ports, and their pause frames: `port.traffic`.
+    ReadTraffic,
     /// Look whether the subject's process still runs: `process.state`.
     CheckProcess(Box<Subject>),
     /// Probe the path to an incident's peer: `probe.result`.

@@ -21,6 +21,10 @@ impl Time {
         self.0.as_microsecond()
     }
 
+    pub(crate) fn plus_seconds(self, seconds: i64) -> Self {
+        Self::from_micros(self.micros().saturating_add(seconds.saturating_mul(1_000_000)))
+    }
+
     /// The time since `earlier`, or zero if that is not earlier.
     pub(crate) fn since(self, earlier: Self) -> Duration {
         self.0.duration_since(earlier.0).try_into().unwrap_or_default()

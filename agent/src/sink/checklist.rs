@@ -66,14 +66,14 @@ pub fn table(
     );
     let row = |report: &Report| {
         let device = report.stages.iter().find_map(|stage| stage.device.as_ref());
-        let latency = report.stages.iter().find_map(|stage| stage.latency);
+        let latency = report.stage(Step::Latency).and_then(|stage| stage.latency);
         let cells = [
             report.peer.unwrap_or_default().to_string(),
             device.map_or("-".into(), ToString::to_string),
             span(report, Step::Ip, Step::Ip),
             span(report, Step::Provider, Step::Reject),
             span(report, Step::Service, Step::NfsNull),
-            span(report, Step::CmConnect, Step::Latency),
+            span(report, Step::CmConnect, Step::Bandwidth),
             latency.map_or("-".into(), |latency| brief(Duration::from_nanos(latency.p50_ns))),
         ];
         let verdict = match verdict(report) {

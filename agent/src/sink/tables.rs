@@ -1,10 +1,13 @@
 //! The text of `status` and `doctor`.
 
+use super::rates::{MOUNT_HEADINGS, PORT_HEADINGS, mount_cells, port_cells};
 use super::report;
 use super::text::{Style, plain};
 use crate::model::setup::{Check, CheckStatus};
 use crate::model::usage::User;
-use crate::model::{DeviceInfo, Finding, Gid, PortInfo, Severity, Transport};
+use crate::model::{
+    DeviceInfo, Event, Finding, Gid, Observation, PortInfo, Severity, Transport, scaled,
+};
 
 pub fn status(
     style: &Style,
@@ -13,16 +16,41 @@ pub fn status(
     notes: &[String],
     findings: &[Finding],
 ) -> String {
+    status_with(style, devices, users, &[], notes, findings)
+}
+
+/// The same with the rates of ports and mounts.
+pub(crate) fn status_with(
+    style: &Style,
+    devices: &[DeviceInfo],
+    users: &[User],
+    rates: &[Observation],
+    notes: &[String],
+    findings: &[Finding],
+) -> String {
     let mut blocks: Vec<String> =
         devices.iter().map(|device| self::device(style, device)).collect();
     if devices.is_empty() {
         blocks.push("No RDMA device was found. Next: rdmatrace doctor\n".into());
     }
-    let heading = ["TRANSPORT", "OWNER", "PEER", "DEVICE", "STATE", "MOUNTS"].map(String::from);
+    let heading = ["TRANSPORT", "OWNER", "PEER", "DEVICE", "STATE", "USER", "PINNED", "MOUNTS"]
+        .map(String::from);
     blocks.push(match users {
         [] => "No user of RDMA was found.\n".into(),
         _ => table("", [heading].into_iter().chain(users.iter().map(user))),
     });
+    let ports = rates.iter().filter_map(|Observation { subject, event, .. }| match event {
+        Event::PortTraffic(traffic) => {
+            Some((subject.device.as_ref()?.to_string(), port_cells(traffic)))
+        }
+        _ => None,
+    });
+    blocks.push(rate_table("PORT", PORT_HEADINGS, ports.collect()));
+    let mounts = rates.iter().filter_map(|Observation { subject, event, .. }| match event {
+        Event::NfsActivity(activity) => Some((subject.mounts.join(" "), mount_cells(activity))),
+        _ => None,
+    });
+    blocks.push(rate_table("BUSY MOUNT", MOUNT_HEADINGS, mounts.collect()));
     blocks.push(notes.iter().map(|note| format!("Note: {}.\n", plain(note))).collect());
     blocks.push(report::findings(style, findings));
     paragraphs(blocks)
@@ -113,7 +141,7 @@ fn listed<const N: usize>(facts: [Option<String>; N]) -> String {
     plain(&facts.into_iter().flatten().collect::<Vec<_>>().join(", ")).into_owned()
 }
 
-fn user(user: &User) -> [String; 6] {
+fn user(user: &User) -> [String; 8] {
     fn cell(value: Option<impl ToString>) -> String {
         value.map_or("-".into(), |value| value.to_string())
     }
@@ -146,20 +174,34 @@ fn user(user: &User) -> [String; 6] {
         peer,
         cell(user.subject.device.as_ref()),
         state,
+        cell(user.user.as_ref()),
+        cell(user.pinned_bytes.map(|bytes| scaled(bytes as f64) + "B")),
         user.subject.mounts.join(" "),
     ]
 }
 
-/// Rows with their columns aligned.
-fn table<const N: usize>(indent: &str, rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows: Vec<[String; N]> =
-        rows.map(|row| row.map(|cell| plain(&cell).into_owned())).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
+fn rate_table<const N: usize>(
+    name: &str,
+    headings: [&str; N],
+    mut rows: Vec<(String, [String; N])>,
+) -> String {
+    if !rows.is_empty() {
+        rows.insert(0, (name.to_owned(), headings.map(String::from)));
+    }
+    table("", rows.into_iter().map(|(name, cells)| [name].into_iter().chain(cells)))
+}
+
+/// Rows of equal length, with their columns aligned.
+fn table(indent: &str, rows: impl Iterator<Item = impl IntoIterator<Item = String>>) -> String {
+    let rows: Vec<Vec<String>> =
+        rows.map(|row| row.into_iter().map(|cell| plain(&cell).into_owned()).collect()).collect();
+    let width = |column: usize| {
         rows.iter().map(|row| row[column].chars().count().min(60)).max().unwrap_or(0)
-    });
-    let line = |row: &[String; N]| {
+    };
+    let widths = Vec::from_iter((0..rows.first().map_or(0, Vec::len)).map(width));
+    let line = |row: &Vec<String>| {
         let cells: Vec<String> =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
         format!("{indent}{}\n", cells.join("  ").trim_end())
     };
     rows.iter().map(line).collect()

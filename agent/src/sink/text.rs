@@ -60,6 +60,14 @@ impl Style {
         Self { colour: false, zone: TimeZone::UTC }
     }
 
+    pub(crate) fn has_colour(&self) -> bool {
+        self.colour
+    }
+
+    pub(crate) fn without_colour(&self) -> Self {
+        Self { colour: false, ..self.clone() }
+    }
+
     /// `text` in the colour of `severity`; green for `Info`.
     pub fn paint(&self, severity: Severity, text: &str) -> String {
         let code = match severity {
@@ -153,7 +161,9 @@ impl StreamText {
         let mut is_worth_showing = false;
         for hook in &report.hooks {
             is_worth_showing |= match hook.coverage {
-                Coverage::Attached => self.not_attached.remove(&hook.name) || hook.reason.is_some() || hook.hot,
+                Coverage::Attached => {
+                    self.not_attached.remove(&hook.name) || hook.reason.is_some() || hook.hot
+                }
                 Coverage::Waiting => false,
                 _ => {
                     self.not_attached.insert(hook.name.clone());
@@ -196,6 +206,7 @@ impl StreamText {
                 };
                 format!("{start}{label}  {message}\n")
             }
+            Event::AgentAddresses(_) if !self.verbose => String::new(),
             _ if muted_until.is_some() && !self.verbose => String::new(),
             _ if entry.incident.is_some() && !self.verbose => String::new(),
             _ if entry.severity == Severity::Info => format!("{start}{message}\n"),

@@ -10,6 +10,7 @@ pub(crate) mod compression;
 pub(crate) mod deadline;
 pub(crate) mod device_filter;
 pub(crate) mod devices;
+pub(crate) mod ethernet;
 mod feed;
 pub mod hooks;
 pub mod host;
@@ -28,6 +29,7 @@ pub mod recording;
 pub mod setup;
 pub(crate) mod snapshot;
 pub mod sysfs;
+pub(crate) mod traffic;
 
 pub use feed::{Closed, Feed, seen};
 pub(crate) use feed::{coverage_of, failure_of};

@@ -58,7 +58,8 @@ pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
 pub fn request(kind: u16, is_dump: bool, payload: &[u8]) -> Vec<u8> {
     let flags = NLM_F_REQUEST | if is_dump { NLM_F_DUMP } else { 0 };
     let length = (HEADER + payload.len()) as u32;
-    [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], payload].concat()
+    [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], payload]
+        .concat()
 }
 
 /// Sends one request, and gives the payload of each message of the answer. No `protocol` is routing.
@@ -68,8 +69,12 @@ pub fn ask(
     is_dump: bool,
     payload: &[u8],
 ) -> io::Result<Vec<Vec<u8>>> {
-    let socket =
-        net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, protocol)?;
+    let socket = net::socket_with(
+        AddressFamily::NETLINK,
+        SocketType::DGRAM,
+        SocketFlags::CLOEXEC,
+        protocol,
+    )?;
     set_socket_timeout(&socket, Timeout::Recv, Some(Duration::from_secs(1)))?;
     net::send(&socket, &request(kind, is_dump, payload), SendFlags::empty())?;
     let (mut page, mut payloads) = (vec![0; PAGE], Vec::new());

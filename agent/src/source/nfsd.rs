@@ -1,25 +1,29 @@
-//! This host's NFS server: whether all its threads are blocked.
+//! This host's NFS server: how much it does, and whether all its threads are blocked.
 
 use std::time::Duration;
 
 use super::{Feed, clock, process};
-use crate::model::{Event, Mono, NfsdThreads, Owner, Subject, millis};
+use crate::model::{Event, Mono, NfsdActivity, NfsdThreads, Owner, Subject, millis};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How often to look whether nfsd runs, and to find its threads anew when their number has changed.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(5);
+const SAMPLES_IN_A_READING: u32 = 5;
 
-/// Gives `nfsd.threads` every second while no thread can take a request.
+/// Gives `nfsd.threads` every second while no thread can take a request, and `nfsd.activity` while it works.
 pub(crate) fn follow(feed: &Feed) {
     feed.spawn("nfsd-threads", |feed| {
         let mut server = Server::default();
         loop {
             let stats = process::read("/proc/net/rpc/nfsd").and_then(|text| parse(&text));
             let now = clock::now().mono;
-            if let Some(threads) = stats.and_then(|stats| server.check(stats, now)) {
+            let blocked = stats.and_then(|stats| server.check(stats, now)).map(Event::NfsdThreads);
+            let activity =
+                stats.and_then(|stats| server.sample(stats, now)).map(Event::NfsdActivity);
+            for event in blocked.into_iter().chain(activity) {
                 let subject =
                     Subject { owner: Some(Owner::of_module("nfsd")), ..Subject::default() };
-                feed.send_event(subject, Event::NfsdThreads(threads))?;
+                feed.send_event(subject, event)?;
             }
             std::thread::sleep(if stats.is_some() { INTERVAL } else { SEARCH_INTERVAL });
         }
@@ -31,14 +35,17 @@ struct Stats {
     threads: u32,
     /// Requests that a thread has taken.
     calls: u64,
+    /// Read and written.
+    bytes: u64,
 }
 
 /// `None` unless nfsd has threads.
 fn parse(text: &str) -> Option<Stats> {
     let first_of =
         |label| text.lines().find_map(|line| line.strip_prefix(label)?.split(' ').next());
-    let stats =
-        Stats { threads: first_of("th ")?.parse().ok()?, calls: first_of("rpc ")?.parse().ok()? };
+    let io = process::field(text, "io ")?.split(' ').filter_map(|it| it.parse().ok());
+    let (threads, calls) = (first_of("th ")?.parse().ok()?, first_of("rpc ")?.parse().ok()?);
+    let stats = Stats { threads, calls, bytes: io.fold(0, u64::wrapping_add) };
     (stats.threads > 0).then_some(stats)
 }
 
@@ -49,9 +56,53 @@ struct Server {
     searched: Option<(u32, Mono)>,
     /// Since when all threads have been blocked, and the count of requests then.
     blocked: Option<(Mono, u64)>,
+    reading: Option<Reading>,
+}
+
+/// The next `nfsd.activity`, so far.
+struct Reading {
+    began: Mono,
+    before: Stats,
+    samples: u32,
+    busy_samples: u32,
+    waits_in: Option<String>,
 }
 
 impl Server {
+    fn sample(&mut self, stats: Stats, now: Mono) -> Option<NfsdActivity> {
+        let fresh =
+            || Reading { began: now, before: stats, samples: 0, busy_samples: 0, waits_in: None };
+        let Some(reading) = &mut self.reading else {
+            self.reading = Some(fresh());
+            return None;
+        };
+        reading.samples += 1;
+        // On a server with an idle thread this soon ends.
+        if !self.threads.is_empty()
+            && self.threads.iter().all(|&it| matches!(state(it), Some('D' | 'R')))
+        {
+            reading.busy_samples += 1;
+            reading.waits_in = self
+                .threads
+                .iter()
+                .find(|&&it| is_blocked(it))
+                .and_then(|&it| process::waits_in(it));
+        }
+        if reading.samples < SAMPLES_IN_A_READING {
+            return None;
+        }
+        let Reading { began, before, samples, busy_samples, waits_in } =
+            std::mem::replace(reading, fresh());
+        Some(NfsdActivity {
+            interval_ms: millis(now.since(began)),
+            operations: stats.calls.checked_sub(before.calls).filter(|&calls| calls > 0)?,
+            bytes: stats.bytes.checked_sub(before.bytes)?,
+            threads: stats.threads,
+            busy_percent: 100 * busy_samples / samples,
+            waits_in,
+        })
+    }
+
     fn check(&mut self, stats: Stats, now: Mono) -> Option<NfsdThreads> {
         // A thread that is gone shows that nfsd was restarted.
         let first = self.threads.first().copied();
@@ -79,7 +130,11 @@ fn is_nfsd(pid: u32) -> bool {
 }
 
 fn is_blocked(pid: u32) -> bool {
-    status(pid).is_some_and(|text| text.contains("\nState:\tD"))
+    state(pid) == Some('D')
+}
+
+fn state(pid: u32) -> Option<char> {
+    process::field(&status(pid)?, "State:")?.chars().next()
 }
 
 fn status(pid: u32) -> Option<String> {
@@ -92,8 +147,8 @@ mod tests {
 
     #[test]
     fn a_server_without_threads_does_not_run() {
-        let text = |threads| format!("rc 0 0 9\nth {threads} 0 0.000\nrpc 77 0 0 0 0\n");
-        assert_eq!(parse(&text(8)), Some(Stats { threads: 8, calls: 77 }));
+        let text = |threads| format!("rc 0 0 9\nio 4 5\nth {threads} 0 0.000\nrpc 77 0 0 0 0\n");
+        assert_eq!(parse(&text(8)), Some(Stats { threads: 8, calls: 77, bytes: 9 }));
         assert_eq!((parse(&text(0)), parse("")), (None, None));
     }
 }

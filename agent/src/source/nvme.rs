@@ -53,7 +53,10 @@ fn controller(root: &Path, folder: &Path) -> Option<Observation> {
         // The kernel prints this for a name that it does not have yet.
         subsystem: read("subsysnqn").filter(|name| name != "(efault)").unwrap_or_default(),
         // Either may be `off`.
-        fails_after_s: ["ctrl_loss_tmo", "fast_io_fail_tmo"].iter().filter_map(|it| read(it)?.parse().ok()).min(),
+        fails_after_s: ["ctrl_loss_tmo", "fast_io_fail_tmo"]
+            .iter()
+            .filter_map(|it| read(it)?.parse().ok())
+            .min(),
     };
     Some(seen(subject, Event::NvmeController(controller)))
 }
@@ -134,7 +137,11 @@ mod tests {
     use super::*;
 
     fn state(state: &str) -> Observation {
-        let controller = Controller { controller_state: state.into(), subsystem: String::new(), fails_after_s: None };
+        let controller = Controller {
+            controller_state: state.into(),
+            subsystem: String::new(),
+            fails_after_s: None,
+        };
         seen(Subject::default(), Event::NvmeController(controller))
     }
 

@@ -22,6 +22,22 @@ pub(crate) fn condition(pid: u32) -> ProcessCondition {
     }
 }
 
+/// A directory service is not asked for the user's name, since it may hang.
+pub(crate) fn user_and_pinned_bytes(pid: u32) -> (Option<String>, Option<u64>) {
+    let status = read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let name = |uid: &str| {
+        let users = read("/etc/passwd").unwrap_or_default();
+        let entry = users.lines().find(|line| line.split(':').nth(2) == Some(uid));
+        entry.and_then(|line| line.split(':').next()).unwrap_or(uid).to_owned()
+    };
+    (field(&status, "Uid:").and_then(|ids| ids.split('\t').next()).map(name), pinned_bytes(&status))
+}
+
+/// From the text of a `status` file.
+pub(crate) fn pinned_bytes(status: &str) -> Option<u64> {
+    field(status, "VmPin:")?.split(' ').next()?.parse::<u64>().ok()?.checked_mul(1024)
+}
+
 /// A value in the text of a `status` file.
 pub(crate) fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
     status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)

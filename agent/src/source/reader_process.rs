@@ -50,6 +50,11 @@ impl ReaderProcess {
         self.child.pid
     }
 
+    /// Whether it has said that nothing more will come.
+    pub(crate) fn has_finished(&self) -> bool {
+        self.finished
+    }
+
     /// The next line, unless the process has finished or died, or the deadline has passed.
     pub fn next<T: DeserializeOwned>(&mut self, deadline: impl Into<Deadline>) -> Option<T> {
         let Output::Line(line) = self.child.next_line(deadline.into()) else { return None };

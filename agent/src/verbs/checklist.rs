@@ -25,14 +25,22 @@ pub struct Checklist {
     pub peer: Option<Peer>,
     pub device: Option<Device>,
     pub transport: Option<&'static str>,
-    /// Goes out with the stage that measures it.
+    /// These go out with the stage that measures them.
     pub latency: Option<Latency>,
+    pub bandwidth_mbps: Option<f64>,
     planned: BTreeSet<Step>,
 }
 
 impl Checklist {
     pub fn new(peer: Option<Peer>, device: Option<Device>) -> Self {
-        Self { peer, device, transport: None, latency: None, planned: BTreeSet::new() }
+        Self {
+            peer,
+            device,
+            transport: None,
+            latency: None,
+            bandwidth_mbps: None,
+            planned: BTreeSet::new(),
+        }
     }
 
     pub fn plan(&mut self, steps: &[Step]) {
@@ -55,7 +63,8 @@ impl Checklist {
         let result = work(self, start + limit);
         let outcome = result.as_ref().map(|(_, words)| words.clone()).map_err(Failure::clone);
         let stage = self.blank(step).ended(outcome).timed(clock::now().time, start.elapsed());
-        send_progress(&Progress::Ended(Stage { latency: self.latency.take(), ..stage }));
+        let (latency, bandwidth_mbps) = (self.latency.take(), self.bandwidth_mbps.take());
+        send_progress(&Progress::Ended(Stage { latency, bandwidth_mbps, ..stage }));
         result.map(|(product, _)| product)
     }
 

@@ -137,6 +137,13 @@ impl Connection {
         (self.link.scratch.get(0, length) == self.written).then_some(()).ok_or(Failure::Corrupt)
     }
 
+    /// The megabits a second of writes for that long.
+    pub fn bandwidth(&self, span: Duration, deadline: Instant) -> Result<f64, Failure> {
+        let start = Instant::now();
+        let writes = self.link.write_until(self.window, start + span, deadline)?;
+        Ok(writes as f64 * f64::from(SCRATCH_BYTES) * 8.0 / start.elapsed().as_secs_f64() / 1e6)
+    }
+
     /// The time of a small read, in which the responder's CPU has no part.
     pub fn round_trip(&self, deadline: Instant) -> Result<Duration, Failure> {
         let start = Instant::now();

@@ -25,7 +25,9 @@ pub fn run(
     local: &LocalPort,
     to: SocketAddr,
     cm_works: bool,
+    bandwidth: Option<Duration>,
 ) -> Result<(), Failure> {
+    list.plan(bandwidth.map(|_| Step::Bandwidth).as_slice());
     list.plan(&[Step::Handshake]);
     local.memory_stage(list)?;
     let mut is_filtered = false;
@@ -38,7 +40,7 @@ pub fn run(
         let there = handshake_with(&stream, &local.description(), deadline)?.end;
         Ok((there, format!("rdmatrace serve answers on TCP port {}", to.port())))
     });
-    let responder = Responder { local, to, is_known: answered.is_ok() };
+    let responder = Responder { local, to, is_known: answered.is_ok(), bandwidth };
     let raw_can_work = match answered {
         Ok(there) => compare(local, to, there),
         // rdma_cm needs no TCP.
@@ -72,6 +74,8 @@ struct Responder<'a> {
     to: SocketAddr,
     /// It answered over TCP.
     is_known: bool,
+    /// For how long to measure it.
+    bandwidth: Option<Duration>,
 }
 
 impl Responder<'_> {
@@ -97,6 +101,7 @@ impl Responder<'_> {
         let cm = cm_works.then(|| transfers(list, Step::CmConnect, CM, through_cm));
         let verbs = raw_can_work.then(|| transfers(list, Step::VerbsConnect, VERBS, raw));
         let connect_to: Option<&dyn Fn(Instant) -> _> = match (&cm, &verbs) {
+            (_, Some(Ok(()))) if self.local.class.service_level.is_some() => Some(&raw),
             (Some(Ok(())), _) => Some(&through_cm),
             (_, Some(Ok(()))) => Some(&raw),
             _ => None,
@@ -111,7 +116,19 @@ impl Responder<'_> {
                 Ok(((), list.latency.map(|latency| latency.to_string()).unwrap_or_default()))
             })
         });
-        let results = [cm, verbs, sweep, srq, latency].into_iter().flatten();
+        let bandwidth = connect_to.zip(self.bandwidth).map(|(connect_to, span)| {
+            list.stage(Step::Bandwidth, span + 2 * ANSWER, |list, deadline| {
+                let mbps =
+                    *list.bandwidth_mbps.insert(connect_to(deadline)?.bandwidth(span, deadline)?);
+                let rate = if mbps < 1000.0 {
+                    format!("{mbps:.1} Mb/s")
+                } else {
+                    format!("{:.1} Gb/s", mbps / 1000.0)
+                };
+                Ok(((), format!("wrote {rate} on one QP")))
+            })
+        });
+        let results = [cm, verbs, sweep, srq, latency, bandwidth].into_iter().flatten();
         results.filter(|result| !matches!(result, Err(Failure::Untested { .. }))).collect()
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdmatrace::model::probe::Failure;
-use rdmatrace::model::probe::handshake::{NUMBER_LIMIT, Offer, SCRATCH_BYTES};
+use rdmatrace::model::probe::handshake::{NUMBER_LIMIT, Offer, SCRATCH_BYTES, Window};
 
 use crate::port::LocalPort;
 use crate::sys::{self, Completion, Context, Cq, Id, Pd, Qp, Region, Srq, Work};
@@ -108,6 +108,22 @@ impl Link {
     pub fn transfer(&self, work: Work, length: u32, deadline: Instant) -> Result<(), Failure> {
         self.first()?.post(work, &self.scratch, 0, length)?;
         self.complete(deadline)?.received.map_or(Ok(()), |_| Err(Failure::Corrupt))
+    }
+
+    /// Keeps the send queue full of writes of the whole scratch buffer until `end`. Returns how many completed.
+    pub fn write_until(&self, to: Window, end: Instant, deadline: Instant) -> Result<u64, Failure> {
+        let (mut posted, mut completed) = (0, 0);
+        loop {
+            while posted - completed < u64::from(sys::DEPTH) && Instant::now() < end {
+                self.first()?.post(Work::Write(to), &self.scratch, 0, SCRATCH_BYTES)?;
+                posted += 1;
+            }
+            if posted == completed {
+                return Ok(completed);
+            }
+            self.complete(deadline)?;
+            completed += 1;
+        }
     }
 
     /// Answers each message with its own start and the scratch buffer's, which lets the sender check

@@ -40,7 +40,8 @@ fn main() -> ExitCode {
     match task {
         ChildTask::List => {}
         ChildTask::Loopback(device) => loopback::run(&device),
-        ChildTask::Probe(plan) => path::run(&plan, &devices),
+        ChildTask::Probe(plan) => path::run(&plan, Default::default(), &devices),
+        ChildTask::ProbeWith(plan, options) => path::run(&plan, options, &devices),
         ChildTask::Serve(options) => {
             checklist::send_progress(&Progress::GaveUp(serve::run(options)))
         }

@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdmatrace::model::probe::{Depth, Failure, GID_V2, Plan, Progress, Step, UNUSED_PORT};
+use rdmatrace::model::probe::{
+    Depth, Failure, GID_V2, Latency, Plan, ProbeOptions, Progress, Step, UNUSED_PORT,
+};
 use rdmatrace::model::{CmEvent, Errno, PortState};
 use rdmatrace::source::probe::route_source;
 
@@ -19,9 +21,10 @@ const RESOLVED: Duration = Duration::from_millis(2500);
 /// The connection manager repeats a request only after 4 s or more, so a second one is made sooner.
 const FIRST_REQUEST: Duration = Duration::from_secs(1);
 const REQUESTS: Duration = Duration::from_secs(4);
+const TIMED_REQUESTS: usize = 3;
 const CONTROL: Duration = Duration::from_secs(2);
 
-pub fn run(plan: &Plan, devices: &[String]) {
+pub fn run(plan: &Plan, options: ProbeOptions, devices: &[String]) {
     let mut list = Checklist::new(Some(plan.peer.ip().into()), plan.device.clone());
     list.plan(&[Step::Device, Step::Open, Step::Port, Step::Gid]);
     list.plan(&[Step::Address, Step::Route, Step::Reject]);
@@ -30,7 +33,8 @@ pub fn run(plan: &Plan, devices: &[String]) {
     if let Some(port) = choice.device.port.filter(|&port| port > u32::from(context.ports)) {
         return send_progress(&Progress::GaveUp(format!("{} has no port {port}", context.name)));
     }
-    let local = choice.port_stages(&mut list, &context);
+    let mut local = choice.port_stages(&mut list, &context);
+    local.iter_mut().for_each(|local| local.class = options.class);
     let path =
         local.as_ref().map_err(Failure::clone).and_then(|it| path_stages(&mut list, plan, it));
     let other = routed.filter(|routed| path.is_err() && routed.device != choice.device);
@@ -46,7 +50,7 @@ pub fn run(plan: &Plan, devices: &[String]) {
             service::run(&mut list, &local, plan.peer_at(port), nfs, path)
         }
         Depth::Data { port } if !other_works || is_off_route => {
-            data::run(&mut list, &local, plan.peer_at(port), path.is_ok())
+            data::run(&mut list, &local, plan.peer_at(port), path.is_ok(), options.bandwidth)
         }
         _ => Ok(()),
     };
@@ -112,14 +116,20 @@ fn path_stages(list: &mut Checklist, plan: &Plan, local: &LocalPort) -> Result<(
     list.check(Step::Route, RESOLVED, |deadline| {
         resolve_route(&id, deadline).map(|()| "resolved".into())
     })?;
-    list.check(Step::Reject, REQUESTS, |deadline| {
-        match request_unused_port(id, Instant::now() + FIRST_REQUEST) {
+    list.stage(Step::Reject, REQUESTS, |list, deadline| {
+        let again = || request_unused_port(resolve(local, to, deadline)?, deadline);
+        let (words, trip) = match request_unused_port(id, Instant::now() + FIRST_REQUEST) {
             Err(Failure::Silence) => {
-                Ok(request_unused_port(resolve(local, to, deadline)?, deadline)?
-                    + ", at the second try")
+                again().map(|(words, trip)| (words + ", at the second try", trip))
             }
             answered => answered,
+        }?;
+        // With no later stage to time, this one is. The first request also warms the caches.
+        if plan.depth == Depth::Path {
+            let more = (1..TIMED_REQUESTS).map_while(|_| again().ok()).map(|(_, trip)| trip);
+            list.latency = Latency::of(more.chain([trip]).collect());
         }
+        Ok(((), words))
     })
 }
 
@@ -128,7 +138,7 @@ fn request_by_route(list: &mut Checklist, plan: &Plan, routed: &PortChoice) -> R
     let result = list.stage(Step::RoutedReject, CONTROL, |list, deadline| {
         list.device = Some(routed.device.clone());
         let id = resolve(&routed.open(GID_V2)?, plan.peer_at(UNUSED_PORT), deadline)?;
-        Ok(((), format!("through {}, {}", routed.device, request_unused_port(id, deadline)?)))
+        Ok(((), format!("through {}, {}", routed.device, request_unused_port(id, deadline)?.0)))
     });
     list.device = named;
     result
@@ -156,6 +166,7 @@ fn resolve_address(
     deadline: Instant,
 ) -> Result<Arc<Id>, Failure> {
     let id = Id::new()?;
+    local.class.tos.map_or(Ok(()), |tos| id.set_tos(tos))?;
     let own = &local.end.device;
     let off_route =
         || Failure::OffRoute { text: format!("rdma_cm has no route to the peer through {own}") };
@@ -170,21 +181,26 @@ fn resolve_route(id: &Id, deadline: Instant) -> Result<(), Failure> {
     id.next_event(deadline)?.expect(CmEvent::ROUTE_RESOLVED).map(drop)
 }
 
-/// Any answer will do: only the peer's RDMA stack can give one, except on iWARP.
-fn request_unused_port(id: Arc<Id>, deadline: Instant) -> Result<String, Failure> {
+/// Any answer will do: only the peer's RDMA stack can give one, except on iWARP. It comes with its time.
+fn request_unused_port(id: Arc<Id>, deadline: Instant) -> Result<(String, Duration), Failure> {
     let context = Context::of(&id)?;
     let _qp = Qp::through(&id, &Pd::new(&context)?, &Cq::new(&context, 1)?)?;
+    let sent = Instant::now();
     match id.connect(&[]).and_then(|()| id.next_event(deadline)?.expect(CmEvent::REJECTED)) {
         Ok(_) => {}
         // A software iWARP device makes its TCP connection within the call.
         Err(failure) if failure.errno() == Some(Errno::ECONNREFUSED) => {}
         Err(Failure::Cm(notice)) if notice.event == CmEvent::ESTABLISHED => {
-            return Ok(format!("something listens on port {UNUSED_PORT}, and accepted"));
+            return Ok((
+                format!("something listens on port {UNUSED_PORT}, and accepted"),
+                sent.elapsed(),
+            ));
         }
         Err(failure) => return Err(failure),
     }
     let layer = if context.is_iwarp { "TCP" } else { "RDMA" };
-    Ok(format!(
+    let words = format!(
         "the peer answered over {layer} (as expected, it refused unused port {UNUSED_PORT})"
-    ))
+    );
+    Ok((words, sent.elapsed()))
 }

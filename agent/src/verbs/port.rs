@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rdmatrace::model::probe::handshake::Offer;
 use rdmatrace::model::probe::{
-    ETHERNET, End, Failure, GID_V2, INFINIBAND, IWARP, ROCE, Step, choose_gid,
+    ETHERNET, End, Failure, GID_V2, INFINIBAND, IWARP, ROCE, Step, TrafficClass, choose_gid,
 };
 use rdmatrace::model::{Device, PortState};
 
@@ -23,6 +23,7 @@ pub struct LocalPort {
     pub end: End,
     /// The port's own IP address, where one is known.
     pub source: Option<SocketAddr>,
+    pub class: TrafficClass,
 }
 
 /// A device, and what is known of the way from it to a peer.
@@ -174,6 +175,7 @@ impl PortChoice {
             gid_index: gid.index as u8,
             end,
             source: of_gid.or(self.source),
+            class: TrafficClass::default(),
         })
     }
 }
@@ -201,7 +203,7 @@ fn link_layer(port: Port) -> &'static str {
 impl LocalPort {
     /// An offer that only describes this end.
     pub fn description(&self) -> Offer {
-        Offer { end: self.end.clone(), qps: Vec::new(), psn: 0, window: None }
+        Offer { end: self.end.clone(), qps: Vec::new(), psn: 0, window: None, class: self.class }
     }
 
     pub fn destination(&self, theirs: &Offer, own_psn: u32) -> Destination {
@@ -215,6 +217,7 @@ impl LocalPort {
             lid: theirs.end.lid.unwrap_or(0),
             global: is_global.then_some((self.gid_index, theirs.end.gid)),
             own_psn,
+            class: self.class,
             peer_psn: theirs.psn,
         }
     }

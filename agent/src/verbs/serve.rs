@@ -149,7 +149,8 @@ fn serve_tcp(
     let named =
         options.device.as_ref().map(|device| PortChoice::named(device, holder.as_ref(), peer));
     let choice = named.or(holder).or_else(PortChoice::by_lid).ok_or(Failure::NoDevice)?;
-    let local = choice.open(&theirs.end.gid_type)?;
+    let mut local = choice.open(&theirs.end.gid_type)?;
+    local.class = theirs.class;
     if theirs.qps.is_empty() {
         tcp::send(stream, &Answer::Ok(local.description()))?;
         return Ok(format!("described {}", local.end.device));

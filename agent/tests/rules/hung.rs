@@ -160,7 +160,8 @@ fn of_two_programs_the_one_whose_sequence_number_stands_still_is_named() {
         host.counters(&[("local_ack_timeout_err", 15), ("port_rcv_packets", 40)]);
         if host.requests.drain(..).any(|it| matches!(it, Request::QueryQps { .. })) {
             // The first wraps, and the second goes back and forth.
-            for (qp, psn) in [(100, (0xff_ff00 + second * 30) & 0xff_ffff), (101, 500 + second % 2)] {
+            for (qp, psn) in [(100, (0xff_ff00 + second * 30) & 0xff_ffff), (101, 500 + second % 2)]
+            {
                 host.on_port(json!({"type": "qp.listed", "qp": {"num": qp}, "qp_type": {"code": 2}, "state": {"code": RTS}, "send_psn": psn}));
             }
         }
@@ -171,7 +172,9 @@ fn of_two_programs_the_one_whose_sequence_number_stands_still_is_named() {
 
 #[test]
 fn a_server_that_stops_answering_arp_is_unreachable_and_one_unresolved_moment_is_not() {
-    for (readings, verdict) in [(1, "server-not-responding possible"), (2, "peer-unreachable likely")] {
+    for (readings, verdict) in
+        [(1, "server-not-responding possible"), (2, "peer-unreachable likely")]
+    {
         let mut host = Host::infiniband();
         host.mount_nfs();
         host.nfs_hangs(1..7, true);

@@ -7,3 +7,4 @@ mod hooks;
 mod host;
 mod hung;
 mod recordings;
+mod slow;

@@ -9,13 +9,13 @@ mod source {
 }
 
 #[allow(dead_code)]
-#[path = "../../../agent/src/source/netlink.rs"]
-mod netlink;
-#[allow(dead_code)]
 #[path = "../../../agent/src/source/nldev/decode.rs"]
 mod decode;
 #[path = "../../../agent/src/source/nldev/mlx5.rs"]
 mod mlx5;
+#[allow(dead_code)]
+#[path = "../../../agent/src/source/netlink.rs"]
+mod netlink;
 
 libfuzzer_sys::fuzz_target!(|page: &[u8]| {
     let messages = netlink::messages(page).filter_map(|message| match message {

@@ -50,16 +50,21 @@ pub enum LinkCounter {
     LinkDowned,
     PortRcvErrors,
     PortXmitWait,
+    /// An Ethernet port's, which ethtool shows.
+    PausesReceived,
 }
 
 impl LinkCounter {
-    /// Its place in the InfiniBand group of the PPCNT register.
-    pub(crate) fn field(self) -> Field {
+    /// Its group in the PPCNT register, and its place there.
+    pub(crate) fn place(self) -> (u64, Field) {
+        const IEEE_802_3: u64 = 0;
+        const INFINIBAND: u64 = 0x20;
         match self {
-            Self::SymbolError => bits(0, 16),
-            Self::LinkDowned => bits(0x18, 8),
-            Self::PortRcvErrors => bits(0x20, 16),
-            Self::PortXmitWait => bits(0x120, 32),
+            Self::SymbolError => (INFINIBAND, bits(0, 16)),
+            Self::LinkDowned => (INFINIBAND, bits(0x18, 8)),
+            Self::PortRcvErrors => (INFINIBAND, bits(0x20, 16)),
+            Self::PortXmitWait => (INFINIBAND, bits(0x120, 32)),
+            Self::PausesReceived => (IEEE_802_3, bits(0x440, 64)),
         }
     }
 }

@@ -4,6 +4,7 @@ mod firmware;
 mod nfs;
 mod ports;
 mod programs;
+mod slow;
 
 use lab::{Guest, Lab, Machine};
 use serde_json::Value;

@@ -1,8 +1,12 @@
 //! The agent as a fleet runs it: from packages, under systemd, in a container, and feeding real consumers.
 
+mod alerts;
+mod containers;
 mod packages;
 mod pipelines;
 mod service;
+mod slurm;
+mod sql;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -50,6 +50,22 @@ fn the_tarball_in_a_container_and_a_cargo_install_name_the_hosts_hung_mount() {
 }
 
 #[test]
+fn the_rpm_installs_starts_and_goes_cleanly() {
+    let client = Lab::single();
+    client.boot_systemd();
+    // Debian's rpm does not know that the guest has a shell.
+    client.sh(&format!(
+        "rpm --install --force-debian --nodeps {}; systemctl enable --now rdmatrace",
+        share(&client, &package(".rpm"))
+    ));
+    assert_ne!(client.sh("ps -o uid= -p $(systemctl show -P MainPID rdmatrace)"), "0");
+    client.sh("ip link set eth0 down");
+    client.until("sleep 1; journalctl -q RDMATRACE_CAUSE=port-down | grep -q .");
+    client.sh("rpm --erase --force-debian rdmatrace; test ! -e /usr/bin/rdmatrace");
+    assert_eq!(client.run("systemctl is-active rdmatrace").stdout.trim(), "inactive");
+}
+
+#[test]
 fn the_rpm_and_the_deb_hold_the_same_files() {
     let files = |script: &str, ending: &str| {
         let list =

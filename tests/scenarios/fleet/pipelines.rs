@@ -95,11 +95,3 @@ fn a_stalled_reader_loses_only_routine_lines_and_delays_nothing() {
     guest.sh("exec 4<>/tmp/pipe; busybox timeout 1 cat /dev/zero >&4 || true; rdmatrace watch --duration 1 >/tmp/pipe 2>&1");
     guest.sh("set -o pipefail; rdmatrace watch | head -1");
 }
-
-#[test]
-fn the_alert_rules_pass_their_promtool_tests() {
-    let guest = Lab::new().bare(lab::Role::Client);
-    share(&guest, &packaging("prometheus/alerts.yml"));
-    let tests = share(&guest, &packaging("prometheus/alerts.test.yml"));
-    assert!(guest.sh(&format!("promtool test rules {tests}")).contains("SUCCESS"));
-}

@@ -1,8 +1,8 @@
 //! The .deb's service under real systemd, read through journald and watched by Prometheus.
 
-use std::fs;
+use std::fs::{self, File};
 
-use lab::{CLIENT, Guest, Lab, SERVER, Watch, has, wait_until};
+use lab::{CLIENT, Guest, Lab, Monitoring, SERVER, Watch, has, host, tools, wait_until};
 use serde_json::{Value, json};
 
 use super::{failed_hooks, json_lines, package, packaging, share};
@@ -10,9 +10,9 @@ use super::{failed_hooks, json_lines, package, packaging, share};
 #[test]
 fn the_packaged_service_reports_a_hung_mount() {
     let (client, server) = Lab::pair();
-    start_prometheus(&server);
+    let monitoring = Monitoring::start(&client.lab.share(), &["server"], "2s").unwrap();
     server.start_nfs();
-    boot_systemd(&client);
+    client.boot_systemd();
     let install = format!("dpkg -i {}", share(&client, &package(".deb")));
     client.sh(&format!(
         "{install}
@@ -27,28 +27,38 @@ fn the_packaged_service_reports_a_hung_mount() {
     let _shown_on_failure = client.spawn("journalctl --follow --unit rdmatrace --output cat");
     client.sh("mkdir /mnt/data/below; mount -t tmpfs below /mnt/data/below");
     let _writer = client.keep_writing("/mnt/data");
-    wait_until("a scrape", || (query(&server, "rdmatrace_port_state==4").len() == 1).then_some(()));
-    assert_eq!(query(&server, "ALERTS"), [Value::Null; 0]);
+    let _relay = server.relay_metrics(CLIENT);
+    wait_until("a scrape", || {
+        (monitoring.query("rdmatrace_port_state==4").len() == 1).then_some(())
+    });
+    assert_eq!(monitoring.query("ALERTS"), [Value::Null; 0]);
     assert_eq!(journal(&client, "RDMATRACE_TYPE=incident.opened"), [Value::Null; 0]);
 
     server.freeze_nfsd();
     let first = hang_in_the_journal(&client);
     let firing = json!({"metric": {"alertname": "RdmaMountHung", "alertstate": "firing", "mount": "/mnt/data"}});
     wait_until("the alert", || {
-        query(&server, "ALERTS").iter().any(|alert| has(alert, &firing)).then_some(())
+        monitoring.query("ALERTS").iter().any(|alert| has(alert, &firing)).then_some(())
     });
     assert_eq!(
         client.sh("systemctl show -P StatusText rdmatrace"),
         "1 open: server-not-responding"
     );
-    server.sh(&format!("busybox wget -qO /share/metrics http://{CLIENT}:9754/metrics; promtool check metrics </share/metrics"));
-    assert!(!fs::read_to_string(client.lab.share().join("metrics")).unwrap().contains(SERVER));
+    let mut promtool = tools::unpacked(&tools::monitoring().unwrap(), "promtool");
+    let page = File::open(client.lab.share().join("server")).unwrap();
+    host::run(promtool.args(["check", "metrics"]).stdin(page)).unwrap();
+    let naming_the_server =
+        monitoring.query(&format!("{{peer='{SERVER}', __name__=~'rdmatrace.*'}}"));
+    assert!(
+        matches!(&naming_the_server[..], [only] if only["metric"]["__name__"] == "rdmatrace_peer_blamed"),
+        "{naming_the_server:#?}"
+    );
 
     // The service must stop and start beside the hung mount, and find it again.
     client.sh("systemctl reload rdmatrace; systemctl restart rdmatrace");
     assert_ne!(hang_in_the_journal(&client)["run"], first["run"]);
     server.thaw_nfsd();
-    wait_until("the alert to end", || query(&server, "rdmatrace_hung_mounts==0").pop());
+    wait_until("the alert to end", || monitoring.query("rdmatrace_hung_mounts==0").pop());
 
     client.sh("systemctl stop rdmatrace");
     assert_eq!(
@@ -150,47 +160,4 @@ fn journal(guest: &Guest, fields: &str) -> Vec<Value> {
     json_lines(
         &guest.sh(&format!("journalctl -q --all -o cat --output-fields=RDMATRACE_JSON {fields}")),
     )
-}
-
-/// Makes systemd the guest's first process, with nothing but journald, D-Bus and the lab's shell to run.
-fn boot_systemd(guest: &Guest) {
-    guest.sh("cd /etc/systemd/system
-        rm -rf ./*.wants
-        printf '%s\\n' [Unit] Wants=dbus.socket [Service] 'ExecStartPre=/usr/bin/touch /share/booted' \\
-            'ExecStart=/usr/bin/bash /run/lab-init serve' >lab.service
-        printf '%s\\n' [Unit] Wants=lab.service AllowIsolate=yes >default.target
-        for unit in /usr/lib/systemd/system/sysinit.target.wants/*; do
-            [[ $unit == */systemd-journald.service ]] || ln -s /dev/null .\"/${unit##*/}\"
-        done
-        rm sys-kernel-debug.mount sys-kernel-tracing.mount
-        rm -rf /usr/lib/systemd/system-generators
-        echo /usr/lib/systemd/systemd >/run/lab-next-init");
-    // A script sent before the old shell has gone would go with it.
-    wait_until("systemd", || guest.lab.share().join("booted").exists().then_some(()));
-}
-
-fn start_prometheus(guest: &Guest) {
-    let rules = share(guest, &packaging("prometheus/alerts.yml"));
-    let settings = json!({
-        "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
-        "rule_files": [rules],
-        "scrape_configs": [{"job_name": "rdmatrace", "static_configs": [{"targets": [format!("{CLIENT}:9754")]}]}],
-    });
-    fs::write(guest.lab.share().join("prometheus.yml"), settings.to_string()).unwrap();
-    guest.spawn(
-        "prometheus --config.file=/share/prometheus.yml --storage.tsdb.path=/tmp/prometheus \
-         --web.listen-address=127.0.0.1:9090 --scrape.discovery-reload-interval=1s",
-    );
-}
-
-/// What Prometheus answers; nothing while it starts.
-fn query(guest: &Guest, expression: &str) -> Vec<Value> {
-    let answer = guest.run(&format!(
-        "sleep 0.5; busybox wget -qO- 'http://127.0.0.1:9090/api/v1/query?query={expression}'"
-    ));
-    if answer.code == 0 {
-        answer.json()["data"]["result"].as_array().unwrap().clone()
-    } else {
-        Vec::new()
-    }
 }

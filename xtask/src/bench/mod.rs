@@ -5,6 +5,7 @@
 mod alone;
 mod files;
 mod firmware;
+mod fleet;
 mod guests;
 mod log;
 mod scoreboard;
@@ -19,7 +20,7 @@ use crate::{dist, setup};
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(default_values = ["guests", "firmware", "files"])]
+    #[arg(default_values = ["guests", "firmware", "files", "fleet"])]
     parts: Vec<Part>,
     /// How often each timing is taken
     #[arg(long, default_value_t = 5)]
@@ -37,6 +38,8 @@ enum Part {
     Firmware,
     /// `replay` and `explain`, beside jq and ripgrep
     Files,
+    /// The alert rules and the SQL, on 100 and 1,000 simulated hosts
+    Fleet,
     /// False incidents under mixed healthy work
     Soak,
     /// How each fault was named in the latest run of its scenario
@@ -62,6 +65,10 @@ pub fn run(args: Args) -> Result<()> {
                 setup::packages(&[setup::BUILD, &["jq", "ripgrep", "time"]].concat())?;
                 dist::compile()?;
                 files::measure(args.rounds)?;
+            }
+            Part::Fleet => {
+                setup::lab(Kernel::V6_12)?;
+                fleet::measure(args.rounds)?;
             }
             Part::Soak => {
                 setup::lab(Kernel::chosen())?;

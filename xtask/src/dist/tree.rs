@@ -11,11 +11,15 @@ use super::licences;
 
 const DOCS: &str = "usr/share/doc/rdmatrace";
 
-const FILES: [(&str, &str); 6] = [
+const FILES: [(&str, &str); 10] = [
     ("packaging/rdmatrace.toml", "etc/rdmatrace/rdmatrace.toml"),
     ("packaging/rdmatrace.service", "usr/lib/systemd/system/rdmatrace.service"),
     ("packaging/rdmatrace.sysusers", "usr/lib/sysusers.d/rdmatrace.conf"),
     ("packaging/prometheus/alerts.yml", "usr/share/rdmatrace/alerts.yml"),
+    ("packaging/prometheus/fleet.yml", "usr/share/rdmatrace/fleet.yml"),
+    ("packaging/prometheus/alertmanager.yml", "usr/share/rdmatrace/alertmanager.yml"),
+    ("packaging/slurm/health-check", "usr/share/rdmatrace/slurm/health-check"),
+    ("packaging/slurm/epilog", "usr/share/rdmatrace/slurm/epilog"),
     ("packaging/rsyslog.conf", "usr/share/rdmatrace/rsyslog.conf"),
     ("docs/schema.json", "usr/share/rdmatrace/schema.json"),
 ];

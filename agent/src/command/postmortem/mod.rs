@@ -2,7 +2,8 @@
 
 mod past;
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::BufReader;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use anyhow::{anyhow, bail};
 use serde_json::json;
 
 use self::past::Past;
+use super::redact::RedactFlag;
 use super::replay::window::Window;
 use super::{Exit, RECORDINGS};
 use crate::diagnose::postmortem::{self, PostmortemDiagnosis, Target};
@@ -21,6 +23,7 @@ use crate::sink::bundle::{self, Bundle, Part, account};
 use crate::sink::report;
 use crate::sink::text::{Style, plain};
 use crate::source::background::Task;
+use crate::source::compression::decompressed;
 use crate::source::deadline::Deadline;
 use crate::source::device_filter::DeviceFilter;
 use crate::source::setup::{self, Captured, Content};
@@ -49,6 +52,8 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     #[command(flatten)]
+    redact: RedactFlag,
+    #[command(flatten)]
     window: Box<Window>,
 }
 
@@ -65,10 +70,17 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
     let target = args.mount.as_deref().map(normalised).transpose()?;
     let (mut found, mut past, stream) = examine(&args, target.as_deref())?;
     found.unseen.append(&mut past.flaws);
+    // The recordings may not have been read in time.
+    past.redactor = past.redactor.or(args.redact.redactor());
+    if let Some(redactor) = &mut past.redactor {
+        redactor.learn(&stream)?;
+        redactor.postmortem(&mut found)?;
+    }
     // The verdict comes first, whatever becomes of the files.
     if !json {
         report::print(&account::text(&Style::for_stdout(), &found))?;
     }
+    let privacy = if past.redactor.is_some() { bundle::REDACTED } else { bundle::PRIVACY };
     let written = write_files(&args, &found, past, &stream);
     match (json, &written, &args.bundle) {
         (true, Ok(Some(parts)), _) => {
@@ -79,7 +91,7 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<Exit> {
         (true, ..) => report::json(&found.findings, &found)?,
         (false, Ok(Some(parts)), Some(path)) => {
             let (path, listing) = (path.to_string_lossy(), bundle::listing(parts));
-            report::print(&format!("\n{} holds:\n{listing}{}\n", plain(&path), bundle::PRIVACY))?;
+            report::print(&format!("\n{} holds:\n{listing}{privacy}\n", plain(&path)))?;
         }
         _ => {}
     }
@@ -108,12 +120,13 @@ fn normalised(path: &Path) -> anyhow::Result<String> {
 fn examine(args: &Args, target: Option<&str>) -> anyhow::Result<(Postmortem, Past, Vec<Entry>)> {
     let deadline = Instant::now() + args.timeout;
     let (named, window) = (args.recordings.clone(), args.window.clone());
+    let redactor = args.redact.redactor();
     let draws = args.html.is_some() || args.bundle.is_some();
     // The recordings may lie on the very disk that hangs.
     let reading = Task::start(move || {
         let usual =
             Some(PathBuf::from(RECORDINGS)).filter(|usual| named.is_empty() && usual.exists());
-        Past::read(&usual.map_or(named, |usual| vec![usual]), &window, draws)
+        Past::read(&usual.map_or(named, |usual| vec![usual]), &window, draws, redactor)
     });
     if args.window.is_given() {
         let past =
@@ -169,11 +182,14 @@ fn write_files(
     let origin = Arc::new(Origin { run: format!("postmortem-{:08x}", fastrand::u32(..)), host });
     let mut lines = String::new();
     for (seq, entry) in (0..).zip(stream) {
-        past.ledger.note(&origin, entry);
-        past.page.note(&origin.host, entry);
-        lines += &(serde_json::to_string(&Line::new(seq, &origin, entry))? + "\n");
+        past.show(&origin, entry)?;
+        let line = json!(Line::new(seq, &origin, entry));
+        lines += &format!(
+            "{}\n",
+            past.redactor.as_mut().map(|it| it.json(&line)).transpose()?.unwrap_or(line)
+        );
     }
-    let page = past.page.render(&past.ledger, Some(found), &found.unseen);
+    let page = past.page.render(&past.shown, Some(found), &found.unseen);
     if let Some(path) = &args.html {
         bundle::save(path, page.as_bytes())?;
     }
@@ -182,7 +198,9 @@ fn write_files(
     let mut report = serde_json::to_value(found)?;
     (report["schema"], report["findings"]) = (json!(SCHEMA), json!(found.findings));
     let text = account::text(&Style::bare(), found);
-    let mut bundle = Bundle::new(&origin.host, clock::now().time);
+    let mut redactor = past.redactor;
+    let host = redactor.as_mut().map_or(origin.host.clone(), |it| it.learn_host(&origin.host));
+    let mut bundle = Bundle::new(&host, clock::now().time);
     bundle.single(
         "postmortem.txt",
         "the chains and the verdict, with times in UTC",
@@ -207,14 +225,23 @@ fn write_files(
     bundle.begin("sys/, proc/, ...", "the devices and settings that doctor reads");
     for Captured { path, content } in captured {
         match content {
-            Content::File(text) => bundle.file(&path, text.as_bytes())?,
+            Content::File(text) => {
+                let text = redactor.as_mut().map(|it| it.captured(&path, &text)).unwrap_or(text);
+                bundle.file(&path, text.as_bytes())?
+            }
             Content::Link(target) => bundle.link(&path, &target)?,
             Content::Dir => bundle.folder(&path)?,
         }
     }
     bundle.begin("recordings/", "the flight recorder's latest segments of that time");
     for file in &past.files {
-        match fs::read(file) {
+        let content = match &mut redactor {
+            Some(redactor) => File::open(file)
+                .and_then(decompressed)
+                .and_then(|it| redactor.segment(BufReader::new(it))),
+            None => fs::read(file),
+        };
+        match content {
             Ok(content) => bundle.file(
                 &Path::new("recordings").join(file.file_name().unwrap_or_default()),
                 &content,
@@ -223,5 +250,9 @@ fn write_files(
         }
     }
     missing.iter().for_each(|gap| tracing::warn!("the bundle lacks {}", plain(gap)));
+    if let Some(redactor) = &mut redactor {
+        missing.iter_mut().for_each(|gap| *gap = redactor.text(gap));
+        bundle.privacy = bundle::REDACTED;
+    }
     bundle.save(path, &missing).map(Some)
 }

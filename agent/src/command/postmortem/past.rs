@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::command::replay::window::Window;
 use crate::diagnose::merge::{self, Clocks, Selection, Wanted};
 use crate::model::recording::IncidentHistory;
-use crate::model::{Event, Subject};
+use crate::model::{Entry, Event, Origin, Subject};
 use crate::sink::html::Page;
+use crate::sink::redact::Redactor;
 use crate::source::clock;
 use crate::source::recording::Inputs;
 
@@ -21,7 +23,11 @@ pub struct Past {
     pub ledger: IncidentHistory,
     /// The mounts and controllers in them, whenever they were seen.
     pub storage: Vec<Subject>,
+    /// For the page, and so redacted if that was asked for.
     pub page: Page,
+    pub shown: IncidentHistory,
+    /// It has learnt the names in them.
+    pub redactor: Option<Redactor>,
     /// The files for a bundle.
     pub files: Vec<PathBuf>,
     pub flaws: Vec<String>,
@@ -29,11 +35,16 @@ pub struct Past {
 
 impl Past {
     /// Reads the time in `window`; if there is none, the latest recordings.
-    pub fn read(paths: &[PathBuf], window: &Window, wants_page: bool) -> anyhow::Result<Self> {
+    pub fn read(
+        paths: &[PathBuf],
+        window: &Window,
+        wants_page: bool,
+        redactor: Option<Redactor>,
+    ) -> anyhow::Result<Self> {
         let mut inputs = Inputs::open(paths)?;
         let (since, until) = window.resolve(clock::now().time, inputs.newest())?;
         inputs.narrow(since, until, if window.is_given() { u64::MAX } else { RECENT_BYTES });
-        let (mut past, mut seen) = (Self::default(), HashSet::new());
+        let (mut past, mut seen) = (Self { redactor, ..Self::default() }, HashSet::new());
         let mut selection = Selection::new(Wanted { since, until, ..Wanted::default() });
         merge::replay(inputs.tracks(), &Clocks::default(), |origin, entry| {
             let is_storage = matches!(entry.event, Event::MountAdded(_) | Event::NvmeController(_));
@@ -45,7 +56,11 @@ impl Past {
             selection.take(origin, entry, |entry| {
                 past.ledger.note(origin, entry);
                 if wants_page {
-                    past.page.note(&origin.host, entry);
+                    past.show(origin, entry)?;
+                } else if let (Some(redactor), Event::MountAdded(_) | Event::NvmeController(_)) =
+                    (&mut past.redactor, &entry.event)
+                {
+                    redactor.learn(&(&**origin, entry))?;
                 }
                 Ok(())
             })
@@ -54,5 +69,15 @@ impl Past {
         inputs.narrow(None, None, BUNDLED_BYTES);
         past.files = inputs.files().map(|(_, path, _)| path.to_owned()).collect();
         Ok(past)
+    }
+
+    /// Adds an entry to the page.
+    pub fn show(&mut self, origin: &Arc<Origin>, entry: &Entry) -> anyhow::Result<()> {
+        let redacted = self.redactor.as_mut().map(|it| it.line(origin, entry)).transpose()?;
+        let (origin, entry) =
+            redacted.as_ref().map_or((origin, entry), |(origin, entry)| (origin, entry));
+        self.shown.note(origin, entry);
+        self.page.note(&origin.host, entry);
+        Ok(())
     }
 }

@@ -13,6 +13,7 @@ use self::hosts::Hosts;
 use self::window::Window;
 use super::Exit;
 use super::filter::FilterFlags;
+use super::redact::RedactFlag;
 use crate::diagnose::merge::{self, Blames, Clocks, KeptEntries, Reruns, Selection, Wanted};
 use crate::model::recording::{IncidentHistory, Recorded, Track};
 use crate::model::{Entry, Event, Origin, Severity};
@@ -20,6 +21,7 @@ use crate::sink::bundle::save;
 use crate::sink::html::Page;
 use crate::sink::output::size;
 use crate::sink::recorder::playback::Playback;
+use crate::sink::redact::Redactor;
 use crate::sink::text::plain;
 use crate::source::clock;
 use crate::source::recording::{Inputs, nothing_found, read_ahead};
@@ -42,6 +44,8 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
     max_memory: u64,
     #[command(flatten)]
+    redact: RedactFlag,
+    #[command(flatten)]
     window: Box<Window>,
     /// Show only these devices or ports, such as mlx5_0 or mlx5_0/1
     #[arg(long = "device", value_name = "DEVICE", value_delimiter = ',', help_heading = "Filters")]
@@ -61,7 +65,7 @@ pub fn run(mut args: Args, json: bool) -> anyhow::Result<Exit> {
     let inputs = Inputs::open_within(&args.files, Some(args.max_memory))?;
     inputs.require_lines()?;
     let (since, until) = args.window.resolve(clock::now().time, inputs.newest())?;
-    let Args { all, html, devices, filter, max_memory, .. } = args;
+    let Args { all, html, devices, filter, max_memory, redact, .. } = args;
     let mut selection = Selection::new(Wanted { since, until, devices, ..filter.wanted() });
     let filter = filter.filter();
     let mut flaws = inputs.take_flaws();
@@ -75,11 +79,15 @@ pub fn run(mut args: Args, json: bool) -> anyhow::Result<Exit> {
         clocks: &links.clocks(),
         names_hosts: inputs.has_several_hosts(),
         is_live: inputs.is_live(),
+        history: IncidentHistory::default(),
+        redactor: redact.redactor(),
         all,
         json,
     };
-    let (mut history, mut blames, mut is_empty) =
-        (IncidentHistory::default(), Blames::default(), true);
+    let (mut blames, mut is_empty) = (Blames::default(), true);
+    if let Some(redactor) = &mut outputs.redactor {
+        inputs.tracks().iter().for_each(|track| _ = redactor.learn_host(&track.host));
+    }
 
     let notes = links.remarks(outputs.clocks);
     for (origin, entry) in &notes {
@@ -98,10 +106,6 @@ pub fn run(mut args: Args, json: bool) -> anyhow::Result<Exit> {
             if !filter.admits(entry) {
                 return Ok(());
             }
-            history.note(origin, entry);
-            // One file may hold several hosts' lines, as a log server's does.
-            outputs.names_hosts |=
-                history.runs.first().is_some_and(|run| run.origin.host != origin.host);
             outputs.write(origin, entry, blames.note(origin, entry))
         })
     });
@@ -119,12 +123,15 @@ pub fn run(mut args: Args, json: bool) -> anyhow::Result<Exit> {
     ensure!(!is_empty || inputs.newest().is_some(), nothing_found(&flaws));
     if let Some(playback) = outputs.playback {
         playback
-            .finish(&history)
+            .finish(&outputs.history)
             .or_else(|error| if is_closed(&error) { Ok(()) } else { Err(error) })?;
     }
     flaws.iter().for_each(|flaw| tracing::warn!("{}", plain(flaw)));
+    if let Some(redactor) = &mut outputs.redactor {
+        flaws.iter_mut().for_each(|flaw| *flaw = redactor.text(flaw));
+    }
     if let (Some(page), Some(path)) = (outputs.page, html) {
-        save(&path, page.render(&history, None, &flaws).as_bytes())?;
+        save(&path, page.render(&outputs.history, None, &flaws).as_bytes())?;
     }
     Ok(Exit::Healthy)
 }
@@ -167,6 +174,8 @@ struct Outputs<'a> {
     /// `None` once its reader has left.
     playback: Option<Playback>,
     page: Option<Page>,
+    history: IncidentHistory,
+    redactor: Option<Redactor>,
     clocks: &'a Clocks,
     names_hosts: bool,
     is_live: bool,
@@ -177,6 +186,16 @@ struct Outputs<'a> {
 impl Outputs<'_> {
     /// Text leaves out a `repeat`. JSON has them all, each on its own host's clock.
     fn write(&mut self, origin: &Arc<Origin>, entry: &Entry, repeat: bool) -> anyhow::Result<()> {
+        let real_host = &origin.host;
+        let redacted = self.redactor.as_mut().map(|it| it.line(origin, entry)).transpose()?;
+        let (origin, entry) =
+            redacted.as_ref().map_or((origin, entry), |(origin, entry)| (origin, entry));
+        if !entry.event.kind().starts_with("merge.") {
+            self.history.note(origin, entry);
+            // One file may hold several hosts' lines, as a log server's does.
+            self.names_hosts |=
+                self.history.runs.first().is_some_and(|run| run.origin.host != origin.host);
+        }
         if let Some(page) = &mut self.page {
             page.note(&origin.host, entry);
         }
@@ -187,7 +206,7 @@ impl Outputs<'_> {
             return Ok(());
         };
         let written = match self.json {
-            true => playback.write(origin, &self.clocks.restored(&origin.host, entry), false),
+            true => playback.write(origin, &self.clocks.restored(real_host, entry), false),
             false => playback.write(origin, entry, self.names_hosts),
         };
         match written.and_then(|()| if self.is_live { playback.flush() } else { Ok(()) }) {

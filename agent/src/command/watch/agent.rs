@@ -7,15 +7,18 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::sync::mpsc::Receiver;
 
-use super::Args;
-use super::stream::Stream;
-use crate::diagnose::Diagnosis;
-use crate::model::{AgentStop, Event, Mono, Observation, Origin, ProcessState, Request, Subject, millis};
+use super::Settings;
+use crate::diagnose::{Diagnosis, describe};
+use crate::model::{
+    AgentStop, Entry, Event, Moment, Mono, Observation, Origin, ProcessState, Request, Subject,
+    millis,
+};
 use crate::sink::recorder::Recorder;
 use crate::source::device_filter::DeviceFilter;
 use crate::source::devices::DeviceMonitor;
 use crate::source::hooks::Hooks;
 use crate::source::probe::Confirmer;
+use crate::source::traffic::TrafficReader;
 use crate::source::{Feed, clock, host, kmsg, nfs, nfsd, nvme, process, seen};
 
 /// In a storm, this many records are read before signals and the other sources get a turn.
@@ -27,14 +30,28 @@ const INVENTORY_DEADLINE: Duration = Duration::from_secs(10);
 /// Freed memory is given back to the kernel once in this many ticks.
 const TRIM_EVERY: u64 = 10;
 
+/// Where the agent's entries go.
+pub trait Destination {
+    fn send(&mut self, entry: &Entry);
+    /// Whether its reader has left.
+    fn is_closed(&self) -> bool;
+    /// Called at the start, and then once a second. It may have something to report.
+    fn tick(&mut self, _now: Moment) -> Option<Event> {
+        None
+    }
+    fn reopen(&self) {}
+    fn finish(self: Box<Self>) {}
+}
+
 pub struct Agent {
     hooks: Option<Hooks>,
     device_monitor: DeviceMonitor,
     confirmer: Option<Confirmer>,
+    traffic: TrafficReader,
     devices: DeviceFilter,
     diagnosis: Diagnosis,
     recorder: Option<Recorder>,
-    stream: Stream,
+    destination: Box<dyn Destination>,
     started: Mono,
     observations: u64,
     ticks: u64,
@@ -42,15 +59,13 @@ pub struct Agent {
 
 impl Agent {
     pub async fn start(
-        args: &Args,
-        json: bool,
+        Settings { sources: args, traffic_every, .. }: &Settings<'_>,
+        origin: &Origin,
+        destination: Box<dyn Destination>,
+        recorder: Option<Recorder>,
         feed: &Feed,
         observations: &mut Receiver<Observation>,
     ) -> anyhow::Result<Self> {
-        let origin = Origin { run: format!("{:08x}", fastrand::u32(..)), host: host::name() };
-        let recorder = args.record.start(&origin)?;
-        let (diagnosis, stream) =
-            (Diagnosis::new(&origin.run), Stream::start(args, json, &origin)?);
         // Hooks before the inventory, so that nothing falls between the two.
         let (hooks, coverage) = Hooks::attach(&args.hooks.options(), feed);
         let mut agent = Self {
@@ -59,9 +74,10 @@ impl Agent {
                 .context("cannot start the process that reads devices")?,
             confirmer: args.confirm.then(|| Confirmer::start(feed)),
             devices: args.devices.filter(),
-            diagnosis,
+            traffic: TrafficReader::start(args.devices.filter(), *traffic_every, feed),
+            diagnosis: Diagnosis::new(&origin.run),
             recorder,
-            stream,
+            destination,
             started: clock::now().mono,
             observations: 0,
             ticks: 0,
@@ -72,7 +88,7 @@ impl Agent {
         kmsg::follow(feed);
         let inventory = first_inventory(observations).await;
         agent.take(seen(Subject::default(), Event::AgentStart(host::start(args.stall_after))));
-        agent.update_mutes();
+        agent.tick_destination();
         coverage.into_iter().chain(inventory).for_each(|observation| agent.take(observation));
         Ok(agent)
     }
@@ -83,11 +99,11 @@ impl Agent {
 
     /// Whether the reader of the output has left.
     pub fn output_is_closed(&self) -> bool {
-        self.stream.output.is_closed()
+        self.destination.is_closed()
     }
 
     pub fn reopen(&self) {
-        self.stream.output.reopen();
+        self.destination.reopen();
     }
 
     pub fn release(&mut self) {
@@ -117,17 +133,16 @@ impl Agent {
         while let Some(trouble) = self.recorder.as_mut().and_then(Recorder::trouble) {
             self.take(seen(Subject::default(), trouble));
         }
-        self.update_mutes();
+        self.tick_destination();
         self.take(seen(Subject::default(), Event::Tick));
-        self.stream.output.heartbeat();
         if self.ticks.is_multiple_of(TRIM_EVERY) {
             return_freed_memory();
         }
         self.ticks += 1;
     }
 
-    fn update_mutes(&mut self) {
-        if let Some(report) = self.stream.update_mutes(clock::now()) {
+    fn tick_destination(&mut self) {
+        if let Some(report) = self.destination.tick(clock::now()) {
             self.take(seen(Subject::default(), report));
         }
     }
@@ -135,6 +150,10 @@ impl Agent {
     pub fn take(&mut self, observation: Observation) {
         if observation.subject.device_name().is_some_and(|name| !self.devices.admits(name)) {
             return;
+        }
+        // The diagnosis keeps ticks to itself, and the outputs need to know that time passes.
+        if observation.event == Event::Tick {
+            self.destination.send(&describe(observation.clone()));
         }
         self.observations += u64::from(observation.event != Event::Tick);
         if let Some(recorder) = &mut self.recorder {
@@ -147,11 +166,12 @@ impl Agent {
         ) {
             recorder.request_sync();
         }
-        outcome.entries.iter().for_each(|entry| self.stream.send(entry));
+        outcome.entries.iter().for_each(|entry| self.destination.send(entry));
         for request in outcome.requests {
             match (request, &self.confirmer) {
                 (request @ Request::Probe { .. }, Some(confirmer)) => confirmer.ask(request),
                 (Request::CheckProcess(subject), _) => self.check_process(*subject),
+                (Request::ReadTraffic, _) => self.traffic.ask(),
                 (request, _) => self.device_monitor.ask(request),
             }
         }
@@ -180,7 +200,7 @@ impl Agent {
         };
         self.take(seen(Subject::default(), Event::AgentStop(summary)));
         self.recorder.into_iter().for_each(Recorder::finish);
-        self.stream.output.finish();
+        self.destination.finish();
     }
 }
 

@@ -36,7 +36,7 @@ pub struct OutputFlags {
     /// Serve Prometheus metrics on a port of loopback (9754), or at ADDRESS:PORT
     #[arg(long, value_name = "[ADDRESS:]PORT", value_parser = metrics::address, help_heading = "Output")]
     #[arg(num_args = 0..=1, default_missing_value = "9754")]
-    metrics: Option<SocketAddr>,
+    pub metrics: Option<SocketAddr>,
     #[command(flatten)]
     pub filter: FilterFlags,
 }

@@ -168,7 +168,9 @@ impl IncidentTracker {
             return Vec::new();
         }
         let is_effect = |own: &Incident| {
-            let age = || now.since(own.opened);
+            // A slowdown that lasts until an outage was its beginning.
+            let is_slowdown = own.lead.strength == Strength::Slowdown;
+            let age = || now.since(if is_slowdown { own.last } else { own.opened });
             let follows = || can_explain(signal.cause(), &own.lead);
             let is_victim = || {
                 let mut mounts = signal.victims.iter().flat_map(|victim| &victim.mounts);

@@ -74,6 +74,8 @@ pub enum EndReason {
     PeerAnswers,
     QpsDestroyed,
     RetriesStopped,
+    UsualSpeed,
+    NoRequests,
     NotRepeated,
 }
 
@@ -113,7 +115,8 @@ pub struct Incident {
     pub recurrences: u64,
     pub flushes: Option<u64>,
     pub truncated: bool,
-    was_probed: bool,
+    /// Whether its peer has been probed, and if so whether it was only a slowdown then.
+    probed_while_slow: Option<bool>,
     /// When a signal last showed the lead's cause.
     supported: Mono,
     reported: Option<(Headline, Totals, Mono)>,
@@ -168,7 +171,7 @@ impl Incident {
             recurrences: 0,
             flushes: None,
             truncated: false,
-            was_probed: false,
+            probed_while_slow: None,
             supported: now,
             reported: None,
         }
@@ -189,14 +192,19 @@ impl Incident {
             && signal.hypothesis.confidence > lead.hypothesis.confidence;
         // A probe has explained the very signals that go on.
         let is_settled = lead.strength == Strength::Probe && signal.repeats;
-        let is_stale = now.since(self.supported) >= STALE && !lead.scope.is_local_outage() && !is_settled;
+        let is_stale =
+            now.since(self.supported) >= STALE && !lead.scope.is_local_outage() && !is_settled;
         match signal.strength.cmp(&lead.strength) {
             // A log's signals come in the order of cause and effect.
             _ if signal.log_run().is_some() => lead.strength == Strength::Supporting,
             Ordering::Greater => true,
-            // A wait and a port are states, of which the latest is the true one.
+            // A slowdown, a wait and a port are states, of which the latest is the true one.
             Ordering::Equal => {
-                is_surer || matches!(signal.strength, Strength::Stall | Strength::Port)
+                is_surer
+                    || matches!(
+                        signal.strength,
+                        Strength::Slowdown | Strength::Stall | Strength::Port
+                    )
             }
             Ordering::Less => is_stale && signal.strength >= Strength::Refusal,
         }
@@ -319,12 +327,16 @@ impl Incident {
         }
     }
 
-    /// The one request to probe its peer, if a probe could settle its cause.
+    /// The request to probe its peer, if a probe could settle its cause: one for a slowdown, and one for an outage.
     pub fn probe_request(&mut self) -> Option<Request> {
-        let can_settle =
-            matches!(self.cause(), Cause::PeerUnreachable | Cause::ServerNotResponding);
-        let peer = self.subject.addr().filter(|_| can_settle && !self.was_probed)?;
-        self.was_probed = true;
+        let can_settle = match self.lead.strength {
+            Strength::Slowdown => self.lead.hypothesis.alternatives.contains(&Cause::PathSlow),
+            _ => matches!(self.cause(), Cause::PeerUnreachable | Cause::ServerNotResponding),
+        };
+        let probed_for = Some(self.lead.strength == Strength::Slowdown);
+        let peer =
+            self.subject.addr().filter(|_| can_settle && self.probed_while_slow != probed_for)?;
+        self.probed_while_slow = probed_for;
         let device = self.subject.device_name().map(str::to_owned);
         Some(Request::Probe { incident: self.id.clone(), device, peer })
     }
@@ -332,7 +344,7 @@ impl Incident {
     /// Reports it if it is new, or if its verdict or its impact has changed.
     pub fn report(&mut self, impact: Impact, now: Mono, report: &mut dyn FnMut(&Self, Change)) {
         // That nothing hangs any more is reported by its end.
-        if impact.is_hung {
+        if impact.is_hung && self.lead.strength != Strength::Slowdown {
             self.impact = impact;
         }
         let headline = Headline {

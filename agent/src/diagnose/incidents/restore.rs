@@ -9,12 +9,14 @@ use crate::model::recording::OpenIncident;
 use crate::model::{Hypothesis, Mono, Subject, Verdict};
 
 /// These names are part of the recording's format.
-const STRENGTHS: [(Strength, &str); 8] = [
+const STRENGTHS: [(Strength, &str); 10] = [
+    (Strength::Slowdown, "slowdown"),
     (Strength::Aftermath, "aftermath"),
     (Strength::Stall, "stall"),
     (Strength::Refusal, "refusal"),
     (Strength::Inferred, "inferred"),
     (Strength::Error, "error"),
+    (Strength::Pattern, "pattern"),
     (Strength::Probe, "probe"),
     (Strength::Port, "port"),
     (Strength::Device, "device"),

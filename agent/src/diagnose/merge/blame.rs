@@ -53,8 +53,13 @@ impl Blames {
         } else if self.joined.insert(member.clone()) {
             let group = self.groups.entry(peer).or_insert_with(|| Group {
                 origin: origin.clone(),
-first: Complaint { host: origin.host.clone(), began: entry.at.time, cause: verdict.cause, subject: entry.subject.clone() },
- latest: entry.at.time,
+                first: Complaint {
+                    host: origin.host.clone(),
+                    began: entry.at.time,
+                    cause: verdict.cause,
+                    subject: entry.subject.clone(),
+                },
+                latest: entry.at.time,
                 severity: entry.severity,
                 members: BTreeMap::new(),
             });
@@ -68,7 +73,9 @@ first: Complaint { host: origin.host.clone(), began: entry.at.time, cause: verdi
             && let Some(cause) = group.members.get_mut(&member)
         {
             (*cause, group.severity) = (verdict.cause, group.severity.max(entry.severity));
- if origin.host == group.first.host { group.first.cause = verdict.cause; }
+            if origin.host == group.first.host {
+                group.first.cause = verdict.cause;
+            }
         }
         self.repeats.contains(&member)
     }
@@ -80,7 +87,12 @@ first: Complaint { host: origin.host.clone(), began: entry.at.time, cause: verdi
     }
 
     /// The same for a caller that has the clocks of `links` at hand.
-    pub(crate) fn conclude_on(&mut self, clocks: &Clocks, now: Option<Time>, links: &Links) -> Vec<(Arc<Origin>, Entry)> {
+    pub(crate) fn conclude_on(
+        &mut self,
+        clocks: &Clocks,
+        now: Option<Time>,
+        links: &Links,
+    ) -> Vec<(Arc<Origin>, Entry)> {
         if let Some(now) = now {
             if self.groups.is_empty() || now.micros() < self.next_due {
                 return Vec::new();
@@ -92,7 +104,8 @@ first: Complaint { host: origin.host.clone(), began: entry.at.time, cause: verdi
         };
         let lines = |(peer, group): (Peer, Group)| {
             let complaint = Some(&group.first).filter(|_| !group.members.is_empty());
-            let conclusion = complaint.and_then(|it| conclusion::line(it, group.latest, links, clocks));
+            let conclusion =
+                complaint.and_then(|it| conclusion::line(it, group.latest, links, clocks));
             let lines = group.line(peer, links).into_iter().chain(conclusion);
             lines.map(move |line| (group.origin.clone(), line))
         };

@@ -51,12 +51,15 @@ impl Comparison<'_> {
         };
         if let Some([before, after]) = runs.windows(2).find(is_reboot) {
             let (down, up) = (self.time(before.last), self.time(after.first));
-            let text = format!("{peer_host} rebooted: it was last recorded at {down}, and again from {up}.");
+            let text = format!(
+                "{peer_host} rebooted: it was last recorded at {down}, and again from {up}."
+            );
             return Some((PeerState::Rebooted, text));
         }
         let faults = || self.log.faults.values().filter(|it| self.overlaps(it.began, it.ended));
         if let Some(Fault { cause, message, .. }) = faults().find(|it| self.is_own(it)) {
-            let text = format!("The fault was on {peer_host}, which reported {cause}: \"{message}\"");
+            let text =
+                format!("The fault was on {peer_host}, which reported {cause}: \"{message}\"");
             return Some((PeerState::Faulty, text));
         }
         if let Some(found) = self.process() {
@@ -75,7 +78,9 @@ impl Comparison<'_> {
         }
         let text = match faults().find(|it| self.is_the_complainer(it.subject.peer)) {
             // Two hosts that blame each other get one line, from the side that noticed first.
-            Some(other) if (self.since(other.began), *peer_host) < (0, &*complaint.host) => return None,
+            Some(other) if (self.since(other.began), *peer_host) < (0, &*complaint.host) => {
+                return None;
+            }
             Some(Fault { cause, .. }) => format!(
                 "{peer_host} was running, and reported {cause} in return. That points to the path between them."
             ),
@@ -86,9 +91,10 @@ impl Comparison<'_> {
 
     /// Whether the fault is the peer's own, and of a kind that others would feel.
     fn is_own(&self, Fault { cause, subject, .. }: &Fault) -> bool {
-        let is_outage = cause.article().family == "Device" && cause.article().severity > Severity::Warning;
         let is_receiver = *cause == Cause::ReceiverNotReady && self.is_the_complainer(subject.peer);
-        is_outage || is_receiver || (subject.peer.is_none() && subject.module() == Some("nfsd"))
+        cause.cuts_a_port_off()
+            || is_receiver
+            || (subject.peer.is_none() && subject.module() == Some("nfsd"))
     }
 
     /// The last process there that ended or was stopped, if a program complains and that may be its peer.
@@ -104,7 +110,10 @@ impl Comparison<'_> {
             _ => (PeerState::ProcessEnded, "had ended"),
         };
         let (host, owner, time) = (self.peer_host, subject.owner.as_ref()?, self.time(*time));
-        Some((state, format!("{host} was running, and its RDMA process ({owner}) {what} at {time}.")))
+        Some((
+            state,
+            format!("{host} was running, and its RDMA process ({owner}) {what} at {time}."),
+        ))
     }
 
     fn is_the_complainer(&self, peer: Option<Peer>) -> bool {

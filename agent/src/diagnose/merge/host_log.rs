@@ -69,7 +69,8 @@ impl HostLog {
     }
 
     fn run(&mut self, origin: &Origin, time: Time) -> &mut Run {
-        let new = Run { first: time, last: time, boot_id: None, has_ticks: false, was_stopped: false };
+        let new =
+            Run { first: time, last: time, boot_id: None, has_ticks: false, was_stopped: false };
         let run = self.runs.entry(origin.run.clone()).or_insert(new);
         run.last = run.last.max(time);
         run

@@ -148,7 +148,7 @@ impl Links {
         self.host_index.get(&origin.host).copied().unwrap_or_else(|| {
             self.host_index.insert(origin.host.clone(), self.hosts.len());
             let (sides, log) = Default::default();
-self.hosts.push(Host { origin: origin.clone(), first, sides, log });
+            self.hosts.push(Host { origin: origin.clone(), first, sides, log });
             self.hosts.len() - 1
         })
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Target, is_same_client};
 use crate::diagnose::wording::phrases::list_of;
 use crate::model::recording::{Chain, Health, Incident, IncidentHistory, Layer, Postmortem};
-use crate::model::{Evidence, Finding, Resolution, Subject, Time, Verdict, spoken};
+use crate::model::{Evidence, Finding, Resolution, Subject, Time, Verdict, load_in_words, spoken};
 
 /// An agent whose recording is this fresh still runs.
 const FRESH: Duration = Duration::from_secs(15);
@@ -39,6 +39,25 @@ pub fn add_links(chain: &mut Chain, past: &IncidentHistory, incident: &Incident,
     if let Some(first) = verdict.evidence.first() {
         chain.add(Layer::History, Health::Note, format!("its first sign: {}", first.message));
     }
+    loads(past, incident).for_each(|text| chain.add(Layer::History, Health::Note, text));
+}
+
+/// The latency and throughput of its mount before, during and after it.
+fn loads(past: &IncidentHistory, incident: &Incident) -> impl Iterator<Item = String> {
+    // A slowdown is an incident some 20 s after it began.
+    let (began, ended) = (
+        incident.opened.plus_seconds(-20),
+        incident.opened.plus_seconds(duration(past, incident).as_secs() as i64 + 1),
+    );
+    let spans = [
+        ("before", began.plus_seconds(-300)..began),
+        ("during", incident.opened.plus_seconds(-10)..ended),
+        ("after", ended.plus_seconds(5)..ended.plus_seconds(300)),
+    ];
+    spans.into_iter().filter_map(move |(when, span)| {
+        let load = past.load_of(incident)?.during(span)?;
+        Some(format!("{when} it: {}", load_in_words(load.requests, load.interval_ms)))
+    })
 }
 
 /// Fails, saying why, if the recordings know nothing of the target. `known` are their mounts and controllers.
@@ -99,7 +118,7 @@ fn recalled(past: &IncidentHistory, incident: &Incident) -> Finding {
         finding.verdict.cause,
         incident.opened.0,
         spoken(duration(past, incident)),
- incident.phases_in_words(),
+        incident.phases_in_words(),
         finding.message
     );
     let Verdict { evidence, next_steps, .. } = &mut finding.verdict;
@@ -110,6 +129,7 @@ fn recalled(past: &IncidentHistory, incident: &Incident) -> Finding {
     }
     evidence.sort_by_key(|it| it.time);
     evidence.push(Evidence::new(Some(end), kind, outcome));
+    evidence.extend(loads(past, incident).map(|text| Evidence::new(None, "nfs.activity", text)));
     if incident.has_healed() {
         next_steps.clear();
     }

@@ -18,7 +18,7 @@ use super::wording::{self, chains};
 pub use crate::compat::postmortem::*;
 use crate::model::probe::{Plan, Report};
 use crate::model::recording::{Chain, Health, IncidentHistory, Postmortem, Snapshot};
-use crate::model::{Event, Finding, Observation, QpType, Subject, Transport};
+use crate::model::{Event, Finding, Observation, QpType, Severity, Subject, Transport};
 
 /// Many probes at once can harm a service, and a few are enough.
 const PROBE_LIMIT: usize = 8;
@@ -106,13 +106,20 @@ impl<'a> PostmortemDiagnosis<'a> {
     /// `past` is what the host's recordings hold.
     pub fn conclude(self, probes: &[(Plan, Report)], past: &IncidentHistory) -> Postmortem {
         let Self { mut diagnosis, snapshot, mut clients, has_target } = self;
-        let (now, mut chains) = (snapshot.end().time, Vec::new());
+        let (now, mut chains, mut slowdowns) = (snapshot.end().time, Vec::new(), Vec::new());
         for client in &mut clients {
             let probe = probes.iter().find(|(plan, _)| Some(plan) == client.plan().as_ref());
             let recorded = history::last_incident(past, &client.subject);
             let current = recorded.filter(|incident| history::is_current(past, incident, now));
             client.probe = probe.map(|(_, report)| report.clone());
             client.recorded = current.map(|incident| incident.finding.clone());
+            // Only a running agent knows what is usual.
+            let is_slowdown = |it: &mut Finding| {
+                it.verdict.evidence.iter().any(|seen| seen.kind == "nfs.activity")
+                    && it.severity == Severity::Warning
+            };
+            slowdowns
+                .extend(client.recorded.take_if(is_slowdown).filter(|_| client.hang.is_none()));
             let mut chain = chains::of_client(client);
             recorded.into_iter().for_each(|it| history::add_links(&mut chain, past, it, now));
             chains.push(chain);
@@ -125,6 +132,7 @@ impl<'a> PostmortemDiagnosis<'a> {
 
         let mut findings = diagnosis.conclude();
         findings.retain(|it| !has_target || chains.iter().any(|chain| affects(it, chain)));
+        findings.append(&mut slowdowns);
         let mut links = chains.iter().flat_map(|chain| &chain.links);
         let is_unsure = links.any(|link| link.health == Health::Unknown) || !snapshot.is_complete();
         let summary = match findings.first() {

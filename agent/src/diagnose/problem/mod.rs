@@ -3,12 +3,14 @@
 mod mount;
 mod probe;
 pub mod setup;
+mod slow;
 
 use std::net::Ipv6Addr;
 
 pub use self::mount::{MountFault, MountProblem};
 pub use self::probe::{ProbeFault, ProbeProblem};
 use self::setup::SetupProblem;
+pub use self::slow::{LossSite, RequestKind, SlowReason, Slowdown};
 use super::state::LogRun;
 use crate::model::*;
 
@@ -83,6 +85,13 @@ pub enum Problem {
     ServerSilent,
     SilentOnLossyPort,
     NfsdBlocked,
+    Slow(Slowdown),
+    /// With the requests a second and the threads that are usual.
+    NfsdSlow {
+        activity: Box<NfsdActivity>,
+        usual: f64,
+        usual_threads: u32,
+    },
     CannotReconnect,
     TargetClosed,
     TargetSilent,

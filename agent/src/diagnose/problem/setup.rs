@@ -1,6 +1,6 @@
 //! What the set-up rules find wrong, as data. `wording/setup/` makes the sentences.
 
-use crate::model::setup::{Fit, PcieErrors, PcieLink};
+use crate::model::setup::{Fit, FlowControl, PcieErrors, PcieLink};
 use crate::model::{Counter, PortInfo};
 
 /// The signal's subject names the device, port, module or process.
@@ -36,6 +36,9 @@ pub enum DeviceProblem {
         port_gbps: f64,
     },
     PcieErrors(PcieErrors),
+    /// In these ports of a PCIe switch.
+    AcsRedirects(Vec<String>),
+    IommuTranslates,
     /// It is first in libibverbs' list, and `better` should be.
     BadDefault {
         flaw: DefaultFlaw,
@@ -137,6 +140,15 @@ pub enum PathProblem {
     MtuBelowExpected {
         mtu: u32,
         expected: u32,
+    },
+    /// With ECN off, or no sign of it.
+    NoFlowControl {
+        is_ecn_known: bool,
+    },
+    /// `other` is an equal port, and its settings.
+    PrioritiesDiffer {
+        own: FlowControl,
+        other: (String, FlowControl),
     },
     SharedSubnet {
         subnet: String,

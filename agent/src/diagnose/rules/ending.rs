@@ -99,7 +99,8 @@ impl Review<'_> {
         let was_brief = lead.strength >= Strength::Inferred
             && (ending.at.since(*opened) < BRIEF
                 || subject.addr().is_some_and(|host| self.rules.loss.came_back_at_once(host)));
-        let comes_and_goes = was_brief || *recurrences > 0 || lead.cause() == Cause::PacketLoss;
+        let is_loss = lead.cause() == Cause::PacketLoss && lead.strength != Strength::Slowdown;
+        let comes_and_goes = was_brief || *recurrences > 0 || is_loss;
         ending.resolution == Recovered && comes_and_goes && self.now.since(ending.at) < COMEBACK
     }
 
@@ -160,6 +161,9 @@ impl Review<'_> {
         if !incident.services.is_empty() && self.needed().next().is_none() {
             return ends(Gone, now, EndReason::Unmounted);
         }
+        if incident.lead.strength == Strength::Slowdown {
+            return self.of_slowdown();
+        }
         let has_settled = |&when: &Mono| when > incident.last && now.since(when) >= SECOND_LOOK;
         if let Some(when) = self.peer_worked().filter(has_settled) {
             return ends(Recovered, when, EndReason::PeerAnswers);
@@ -176,6 +180,18 @@ impl Review<'_> {
             }
         }
         (self.quiet() >= QUIET).then(|| ends(Expired, incident.last, EndReason::NotRepeated))?
+    }
+
+    fn of_slowdown(&self) -> Option<Ending> {
+        let Incident { mounts, last, lead, .. } = self.incident;
+        let is_usual = mounts.is_empty() || self.rules.slowness.was_usual(mounts) > Some(*last);
+        match self.quiet() {
+            quiet if is_usual && quiet >= lead.pause.max(SETTLE) => {
+                ends(Recovered, *last, EndReason::UsualSpeed)
+            }
+            quiet if quiet >= QUIET => ends(Expired, *last, EndReason::NoRequests),
+            _ => None,
+        }
     }
 
     /// When its peer last accepted a connection, or went back to answering.

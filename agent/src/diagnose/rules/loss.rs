@@ -12,7 +12,7 @@ use super::counters::rise;
 use crate::diagnose::problem::Problem;
 use crate::diagnose::signal::{Scope, Signal, Strength, evidence};
 use crate::diagnose::state::{CONNECTION_LIMIT, HostState, PortId, port_of};
-use crate::knowledge::counters::CounterKind::*;
+use crate::knowledge::counters::CounterKind::{self, *};
 use crate::model::Cause::*;
 use crate::model::{CmEvent, CmNotice, Event, Evidence, Hypothesis, Mono};
 
@@ -81,7 +81,10 @@ impl LossyPaths {
                 }
             }
             // The peer or its service was away.
-            (Event::CmEvent(CmNotice { event: CmEvent::REJECTED | CmEvent::ADDR_ERROR, .. }), Some(host)) => {
+            (
+                Event::CmEvent(CmNotice { event: CmEvent::REJECTED | CmEvent::ADDR_ERROR, .. }),
+                Some(host),
+            ) => {
                 self.hosts.entry(host).and_modify(|breaks| breaks.latest = None);
             }
             (Event::PortCounters(_), _) => self.read_counters(context),
@@ -98,7 +101,7 @@ impl LossyPaths {
         let total = |kinds: &[_]| {
             kinds.iter().fold(0, |sum: u64, &kind| sum.saturating_add(rise(entry, kind)))
         };
-        let repeated = total(&[Retry, EarlyRetry, Duplicate, OutOfSequence]);
+        let repeated = total(CounterKind::REPEATS);
         let is_lossy =
             repeated > 0 && total(&[Received]) > 0 && repeated >= total(&[Received, Sent]) / ONE_IN;
         let Some(port) = port_of(&entry.subject).filter(|_| is_lossy) else { return };

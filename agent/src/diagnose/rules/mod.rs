@@ -18,6 +18,7 @@ mod processes;
 mod routes;
 mod services;
 pub mod setup;
+mod slowness;
 mod stalls;
 
 use super::incidents::IncidentTracker;
@@ -51,6 +52,7 @@ pub struct Rules {
     counters: counters::LinkCounters,
     pub loss: loss::LossyPaths,
     processes: processes::Processes,
+    pub slowness: slowness::Slowness,
     stalls: stalls::Stalls,
 }
 
@@ -70,6 +72,7 @@ impl Rules {
         self.stalls.apply(context);
         self.processes.apply(context);
         self.loss.apply(context);
+        self.slowness.apply(context);
         kernel_lines::apply(context);
         probes::apply(context);
         self.ports.cite_reconfiguration(context);

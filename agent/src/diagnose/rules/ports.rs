@@ -152,8 +152,12 @@ impl Ports {
     }
 
     fn take_held_readings(&mut self, context: &mut Context) {
-        let is_due = |(_, entry): &mut (_, Box<Entry>)| context.now.since(entry.at.mono) >= OVERTAKEN;
-        let due = self.ports.iter_mut().filter_map(|(id, port)| Some((id.clone(), port.held.take_if(is_due)?)));
+        let is_due =
+            |(_, entry): &mut (_, Box<Entry>)| context.now.since(entry.at.mono) >= OVERTAKEN;
+        let due = self
+            .ports
+            .iter_mut()
+            .filter_map(|(id, port)| Some((id.clone(), port.held.take_if(is_due)?)));
         for (id, (state, entry)) in Vec::from_iter(due) {
             self.change(&id, state, &entry, context);
         }
@@ -181,7 +185,9 @@ impl Ports {
                     self.change_by_event(&id, PortState::DOWN, context);
                 }
             }
-            (AsyncEvent::PORT_ACTIVE, Some(id)) => self.change_by_event(&id, PortState::ACTIVE, context),
+            (AsyncEvent::PORT_ACTIVE, Some(id)) => {
+                self.change_by_event(&id, PortState::ACTIVE, context)
+            }
             (AsyncEvent::DEVICE_FATAL, _) => {
                 let hypothesis = Hypothesis::confirmed(Cause::DeviceFatal);
                 self.lose(DeviceState::Failed, context);

@@ -158,7 +158,7 @@ fn silence(report: &Report, step: Step) -> (Hypothesis, ProbeFault) {
         Step::NfsNull => (likely(ServerNotResponding, &[]), NullCallUnanswered),
         Step::Route => (calls::meaning(Call::ResolveRoute, None).1, RouteTimedOut),
         Step::CmConnect => (likely(ServerNotResponding, &[Congestion]), ServeSilent),
-        Step::Sweep | Step::Srq | Step::Latency => {
+        Step::Sweep | Step::Srq | Step::Latency | Step::Bandwidth => {
             (possible(PacketLoss, &[Congestion, LinkErrors, PathBlocked]), TransferLost(step))
         }
         _ if step > Step::Reject && report.reached_peer() => {

@@ -20,11 +20,15 @@ pub fn apply(context: &mut Context) {
     let mut problem = Problem::Probed(result.text.clone());
     let (hypothesis, strength) = match result.found {
         // No host comes back within the seconds before a probe.
-        Some(Harmless) if incident.cause() == PeerUnreachable && incident.subject.pid().is_some() => {
+        Some(Harmless)
+            if incident.cause() == PeerUnreachable && incident.subject.pid().is_some() =>
+        {
             problem = Problem::OnlyProgramIsSilent;
             match incident.repeats {
                 true => (Hypothesis::likely(PeerClosed, &[MtuMismatch]), Strength::Probe),
-                false => (Hypothesis::possible(PeerClosed, &[MtuMismatch, PacketLoss]), Strength::Probe),
+                false => {
+                    (Hypothesis::possible(PeerClosed, &[MtuMismatch, PacketLoss]), Strength::Probe)
+                }
             }
         }
         // The server's host is alive. The probe's packets were few and small.

@@ -66,5 +66,7 @@ impl Processes {
 }
 
 fn check(Subject { owner, peer, .. }: &Subject) -> Request {
-    Request::CheckProcess(Subject { owner: owner.clone(), peer: *peer, ..Subject::default() }.into())
+    Request::CheckProcess(
+        Subject { owner: owner.clone(), peer: *peer, ..Subject::default() }.into(),
+    )
 }

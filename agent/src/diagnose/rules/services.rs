@@ -131,8 +131,12 @@ impl Services {
         } else if !is_hung && is_connected && (service.impact.is_hung || queue.answering) {
             service.worked = Some(context.now);
         }
-        service.impact =
-            Impact { is_hung, blocked_tasks: queue.blocked_tasks, blocked: queue.blocked.clone(), io_fails_at: None };
+        service.impact = Impact {
+            is_hung,
+            blocked_tasks: queue.blocked_tasks,
+            blocked: queue.blocked.clone(),
+            io_fails_at: None,
+        };
         let was_silent = std::mem::replace(&mut service.neighbour_silent, queue.neighbour_silent);
         service.is_alive |= queue.answering && oldest >= limit;
         if oldest.is_zero() || oldest < limit {
@@ -151,9 +155,14 @@ impl Services {
                 (Hypothesis::likely(NoDevice, &[DeviceRemoved]), Problem::HostHasNoDevice)
             }
             // A live neighbour is unresolved too, for a moment.
-None if was_silent && queue.neighbour_silent => {
+            None if was_silent && queue.neighbour_silent => {
                 let hypothesis = Hypothesis::likely(PeerUnreachable, &[AddrUnresolved]);
-                let signal = Signal::of(context.entry, hypothesis, Strength::Inferred, Problem::PeerNoLongerResolves);
+                let signal = Signal::of(
+                    context.entry,
+                    hypothesis,
+                    Strength::Inferred,
+                    Problem::PeerNoLongerResolves,
+                );
                 return context.signals.push(Signal { repeats: true, ..signal });
             }
             None => explain_stall(is_alive, is_connected || service.stalled_while_connected),
@@ -168,8 +177,8 @@ None if was_silent && queue.neighbour_silent => {
         service.impact.is_hung = controller.is_lost();
         if service.impact.is_hung {
             self.lost.entry(name).or_insert_with(|| {
-                let later = |wait: u32| context.entry.at.time.micros() + i64::from(wait) * 1_000_000;
-                service.impact.io_fails_at = controller.fails_after_s.map(later).map(Time::from_micros);
+                let later = |wait: u32| context.entry.at.time.plus_seconds(wait.into());
+                service.impact.io_fails_at = controller.fails_after_s.map(later);
                 (context.now, Some(context.entry.clone()))
             });
         } else if self.lost.remove(&name).is_some() && controller.controller_state == "live" {

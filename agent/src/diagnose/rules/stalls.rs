@@ -192,7 +192,8 @@ fn stall(streak: Streak, context: &Context) -> Option<Signal> {
 /// Their sequence numbers show which of them make progress.
 fn query_programs(context: &mut Context) {
     let Some(device) = &context.entry.subject.device else { return };
-    let programs = suspects(Retry, device, context).into_iter().filter(|qp| qp.subject.pid().is_some());
+    let programs =
+        suspects(Retry, device, context).into_iter().filter(|qp| qp.subject.pid().is_some());
     let qps: Vec<u32> = programs.filter_map(|qp| Some(qp.subject.qp?.num)).collect();
     if (2..=QUERY_LIMIT).contains(&qps.len()) {
         context.requests.push(Request::QueryQps { device: device.name.to_string(), qps });
@@ -209,7 +210,10 @@ fn stall_beside_traffic(streak: Streak, context: &Context) -> Option<Signal> {
     qps.retain(|qp| qp.subject.pid().is_some() && !qp.makes_progress());
     // If the port has no other peer, the other traffic comes from that very host.
     let (hypothesis, problem) = match context.state.is_only_peer(&qps.first()?.subject) {
-        true => (Hypothesis::possible(Cause::PeerClosed, &[Cause::PacketLoss]), Problem::OnlyProgramIsSilent),
+        true => (
+            Hypothesis::possible(Cause::PeerClosed, &[Cause::PacketLoss]),
+            Problem::OnlyProgramIsSilent,
+        ),
         false => (
             Hypothesis::possible(Cause::PeerUnreachable, &[Cause::PacketLoss, Cause::PathBlocked]),
             Problem::RetriesBesideTraffic,

@@ -12,6 +12,7 @@ impl HostState {
             // Without rdma_cm's layout, a CM event names only its peer.
             Event::CmEvent(_) if subject.owner.is_none() => self.join_by_peer(subject),
             Event::NfsQueue(_)
+            | Event::NfsActivity(_)
             | Event::NfsTransport(_)
             | Event::NfsdError(_)
             | Event::NvmeController(_) => self.join_by_peer(subject),

@@ -97,7 +97,9 @@ impl HostState {
     pub fn is_only_peer(&self, subject: &Subject) -> bool {
         let qps = subject.device.iter().flat_map(|device| self.qps_on(device));
         let mut in_use = qps.filter(|qp| qp.is_in_use() && qp.gone.is_none());
-        subject.peer.is_some_and(|peer| in_use.all(|qp| qp.subject.peer.map(Peer::host) == Some(peer.host())))
+        subject.peer.is_some_and(|peer| {
+            in_use.all(|qp| qp.subject.peer.map(Peer::host) == Some(peer.host()))
+        })
     }
 
     /// Whether a mount or an NVMe controller depends on that service.
@@ -225,7 +227,7 @@ impl HostState {
             }
             Event::QpListed(info) => {
                 (qp.qp_type, qp.state) = (Some(info.qp_type), Some(info.state));
- info.send_psn.into_iter().for_each(|psn| qp.note_send_psn(psn));
+                info.send_psn.into_iter().for_each(|psn| qp.note_send_psn(psn));
             }
             Event::QpState(transition) => {
                 qp.route_from = transition.settings.route_from.or(qp.route_from);
@@ -354,7 +356,8 @@ impl HostState {
         let qps = self.qps.all().filter(|qp| qp.gone.is_none()).flat_map(|qp| {
             let listed = QpInfo {
                 qp_type: qp.qp_type.unwrap_or(QpType::RC),
-                state: qp.state.unwrap_or(QpState::RTS), send_psn: None,
+                state: qp.state.unwrap_or(QpState::RTS),
+                send_psn: None,
             };
             let connection = qp
                 .subject

@@ -118,10 +118,8 @@ impl<'a> Port<'a> {
         self.is_roce() && self.info.gids.iter().any(|entry| !entry.gid.is_unicast_link_local())
     }
 
-    /// The first number in `100 Gb/sec (4X EDR)`. A soft device makes its rate up.
     pub fn gbps(self) -> Option<f64> {
-        let rate = self.info.rate.as_ref().filter(|_| !self.device.is_virtual)?;
-        rate.split(' ').next()?.parse().ok()
+        self.device.gbps(self.info)
     }
 
     pub fn interfaces(self) -> impl Iterator<Item = &'a Interface> {

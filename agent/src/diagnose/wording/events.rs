@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Write};
 use std::time::Duration;
 
 use super::phrases::{count_of, list_of, size};
+use super::slowness;
 use crate::knowledge::counters::CounterKind;
 use crate::knowledge::{cm_events, device_events, drivers};
 use crate::model::Severity::{Error, Info, Warning};
@@ -81,6 +82,9 @@ pub fn describe(subject: &Subject, event: &Event) -> (Severity, String) {
         },
         Event::DeviceCensus => (Info, "Every device is listed".to_owned()),
         Event::PortCounters(reading) => counters(subject, reading),
+        Event::PortTraffic(traffic) => (Info, slowness::port_traffic(&device(), traffic)),
+        Event::NfsActivity(activity) => (Info, slowness::nfs_activity(subject, activity)),
+        Event::NfsdActivity(activity) => (Info, slowness::nfsd_activity(activity)),
         Event::Async(Async { event }) => (
             warning_if(device_events::meaning(*event).is_some()),
             format!("{}: {}", actor(), event.explained()),
@@ -204,16 +208,17 @@ pub fn describe(subject: &Subject, event: &Event) -> (Severity, String) {
                 format!("nfsd {verb} on {protocol} port {port}{}{gloss}", failure(*errno)),
             )
         }
-        Event::NvmeController(controller @ Controller { controller_state: state, subsystem, .. }) => {
-            (warning_if(controller.is_lost()), {
-                let of =
-                    if subsystem.is_empty() { String::new() } else { format!(" of {subsystem}") };
-                match controller.is_lost() {
-                    true => format!("{}{of} has lost its target at {} (state: {state})", actor(), peer()),
-                    false => format!("{}{of} at {} is {state}", actor(), peer()),
+        Event::NvmeController(
+            controller @ Controller { controller_state: state, subsystem, .. },
+        ) => (warning_if(controller.is_lost()), {
+            let of = if subsystem.is_empty() { String::new() } else { format!(" of {subsystem}") };
+            match controller.is_lost() {
+                true => {
+                    format!("{}{of} has lost its target at {} (state: {state})", actor(), peer())
                 }
-            })
-        }
+                false => format!("{}{of} at {} is {state}", actor(), peer()),
+            }
+        }),
         Event::ProcessState(ProcessState { process_state }) => {
             let state = match process_state {
                 ProcessCondition::Running => "still runs",

@@ -6,6 +6,7 @@ use super::phrases::{count_of, list_of};
 use super::problems;
 use crate::diagnose::incidents::{Change, EndReason, Ending, Incident};
 use crate::diagnose::problem::Problem;
+use crate::diagnose::signal::Strength;
 use crate::model::*;
 
 pub fn finding(incident: &Incident) -> Finding {
@@ -59,7 +60,11 @@ fn owners(incident: &Incident) -> usize {
 /// Who is hit, by what, and how much.
 fn message(incident: &Incident, clause: &str) -> String {
     let Incident { mounts, impact, qps, peers, .. } = incident;
-    let state = if impact.is_hung { "hung" } else { "affected" };
+    let state = match incident.lead.strength {
+        Strength::Slowdown => "slow",
+        _ if impact.is_hung => "hung",
+        _ => "affected",
+    };
     let mut text = match (&incident.subject.owner, mounts.len()) {
         (None, 0) => format!("{clause}."),
         (Some(owner), 0) => format!("{owner}: {clause}."),
@@ -72,7 +77,10 @@ fn message(incident: &Incident, clause: &str) -> String {
     }
     if let Some(time) = impact.io_fails_at {
         let time = time.0.strftime("%T UTC");
-        let _ = write!(text, " If the target stays away, I/O will fail with errors, at {time} or a little later.");
+        let _ = write!(
+            text,
+            " If the target stays away, I/O will fail with errors, at {time} or a little later."
+        );
     }
     if qps.len() > 1 && mounts.is_empty() {
         let _ = write!(text, " {} QPs, {}.", qps.len(), count_of(owners(incident), "owner"));
@@ -128,6 +136,8 @@ fn because(reason: &EndReason, incident: &Incident) -> String {
             return format!("the server of {} answers again", list_of(&incident.mounts));
         }
         EndReason::PeerAnswers => "the peer accepts connections again",
+        EndReason::UsualSpeed => "it is as fast as usual again",
+        EndReason::NoRequests => "there have been no requests for a minute by which to tell",
         EndReason::DeviceIsBack => "the device is back",
         EndReason::DeviceIsUnused => "the device is still not back, and nothing waits for it",
         EndReason::DeviceWasRemoved => "its device was removed",

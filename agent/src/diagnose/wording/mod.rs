@@ -9,6 +9,7 @@ pub mod phrases;
 pub mod probes;
 mod problems;
 pub mod setup;
+mod slowness;
 
 pub use self::incidents::{finding, incident_line, saved_incident};
 use super::state::HostState;

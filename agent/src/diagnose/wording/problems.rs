@@ -1,7 +1,7 @@
 //! What is wrong, in words. Most are clauses, which follow the name of the victim.
 
 use super::phrases::{list_of, size};
-use super::{Description, logs, mounts, probes};
+use super::{Description, logs, mounts, probes, slowness};
 use crate::diagnose::incidents::Incident;
 use crate::diagnose::problem::{GidFamily, GidFault, Problem};
 use crate::diagnose::signal::Signal;
@@ -49,12 +49,17 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
             format!("it has no receive posted for what {host} keeps sending")
         }
         Problem::ReceiverIsStopped => {
-            let text = format!("it is stopped, by a signal or a debugger, so what {host} sends has to wait");
+            let text = format!(
+                "it is stopped, by a signal or a debugger, so what {host} sends has to wait"
+            );
             let pid = subject.pid().unwrap_or_default();
-            return Description::clause(text).advising([format!("kill -CONT {pid}, or let it go on in the debugger")]);
+            return Description::clause(text)
+                .advising([format!("kill -CONT {pid}, or let it go on in the debugger")]);
         }
         Problem::OnlyProgramIsSilent => {
-            let text = format!("{host} answers, and its end of this connection does not: its program may have ended");
+            let text = format!(
+                "{host} answers, and its end of this connection does not: its program may have ended"
+            );
             return Description::clause(text).advising([
                 format!("On {host}: rdmatrace status, to see whether its program still runs; if not, read its log"),
                 "If it has ended, end this program too: its sends will never complete.".to_owned(),
@@ -156,7 +161,9 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
         Problem::CannotListen(local) => {
             format!("it cannot listen on {local}, an address with no RDMA device")
         }
-        Problem::PeerNoLongerResolves => format!("{host} no longer answers on the local network (ARP)"),
+        Problem::PeerNoLongerResolves => {
+            format!("{host} no longer answers on the local network (ARP)")
+        }
         Problem::ServiceAcceptsNothing => {
             format!("the host of {peer} is alive, and its service accepts no connection")
         }
@@ -192,6 +199,10 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
                 "cat /proc/$(pgrep -xn nfsd)/stack, which shows what they wait for",
                 "Look at the exported storage. Restarting nfsd does not help while its threads are blocked.",
             ]);
+        }
+        Problem::Slow(slowdown) => return slowness::of_mount(*slowdown, &port),
+        Problem::NfsdSlow { activity, usual, usual_threads } => {
+            return slowness::of_nfsd(activity, *usual, *usual_threads);
         }
         Problem::CannotReconnect => {
             "the connection to its server is down, and attempts to reconnect get no answer".into()

@@ -33,6 +33,12 @@ pub struct Context {
 }
 
 impl Context {
+    /// The hosts and switches that it names, other than by their addresses.
+    pub(crate) fn host_names(&self) -> impl Iterator<Item = &str> {
+        let names = [&self.host, &self.peer_host, &self.node_name].into_iter().flatten();
+        names.map(Name::as_str).filter(|name| name.parse::<IpAddr>().is_err())
+    }
+
     /// Whether both name their hosts, and those differ.
     pub(crate) fn is_of_another_host(&self, other: &Self) -> bool {
         self.host.as_ref().zip(other.host.as_ref()).is_some_and(|(own, other)| own != other)

@@ -35,6 +35,11 @@ pub struct DeviceInfo {
 }
 
 impl DeviceInfo {
+    /// The first number in a port's `100 Gb/sec (4X EDR)`. A soft device makes its rate up.
+    pub(crate) fn gbps(&self, port: &PortInfo) -> Option<f64> {
+        port.rate.as_ref().filter(|_| !self.is_virtual)?.split(' ').next()?.parse().ok()
+    }
+
     /// The port of that number, or the only one.
     pub fn port(&self, number: Option<u32>) -> Option<&PortInfo> {
         match (number, self.ports.as_slice()) {

@@ -61,6 +61,17 @@ pub struct Pcie {
     pub current: Option<PcieLink>,
     pub maximum: Option<PcieLink>,
     pub errors: PcieErrors,
+    /// If the host has GPUs.
+    pub gpu_path: Option<GpuPath>,
+}
+
+/// What makes an adapter's traffic with GPUs go through the CPU.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct GpuPath {
+    /// The ports of a PCIe switch, between it and a GPU, in which ACS redirects traffic.
+    pub redirecting: Vec<String>,
+    /// The IOMMU translates its addresses.
+    pub is_translated: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -120,6 +131,27 @@ pub struct Interface {
     /// It answers ARP for the addresses of other interfaces too.
     pub answers_any_arp: bool,
     pub has_strict_rp_filter: bool,
+    /// Of an adapter's own Ethernet interface, on a live host.
+    pub flow_control: Option<FlowControl>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct FlowControl {
+    /// It sends and obeys pause frames for the whole link.
+    pub pauses_link: bool,
+    /// A bit for each priority that has PFC.
+    pub pfc_priorities: u8,
+    /// The priority of each DSCP value. With none, it goes by the VLAN tag's.
+    pub dscp_priorities: BTreeSet<(u16, u8)>,
+    /// Only NVIDIA's own driver says.
+    pub has_ecn: Option<bool>,
+}
+
+impl FlowControl {
+    pub(crate) fn has_priorities_of(&self, other: &Self) -> bool {
+        (self.pfc_priorities, &self.dscp_priorities)
+            == (other.pfc_priorities, &other.dscp_priorities)
+    }
 }
 
 /// What libibverbs needs in order to list a device.

@@ -33,6 +33,12 @@ pub struct User {
     /// TCP connections.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sockets: Option<u64>,
+    /// The name of the process's user, or the number if `/etc/passwd` lacks it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// Of the whole process.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned_bytes: Option<u64>,
 }
 
 /// A process, with its TCP sockets.

@@ -15,7 +15,23 @@ pub enum ChildTask {
     List,
     Loopback(Device),
     Probe(Plan),
+    ProbeWith(Plan, ProbeOptions),
     Serve(ServeOptions),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProbeOptions {
+    pub class: TrafficClass,
+    /// For how long to measure the bandwidth.
+    pub bandwidth: Option<Duration>,
+}
+
+/// The class in which a probe's packets travel, where it is not the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TrafficClass {
+    pub tos: Option<u8>,
+    /// rdma_cm chooses this by itself, so only raw verbs can.
+    pub service_level: Option<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::End;
+use super::{End, TrafficClass};
 pub use crate::compat::handshake::*;
 
 const MAGIC: &[u8] = b"rdmatrace";
@@ -35,6 +35,9 @@ pub struct Offer {
     pub psn: u32,
     /// Only `serve` lends memory.
     pub window: Option<Window>,
+    /// `serve` answers in the class that the client asks for.
+    #[serde(default)]
+    pub class: TrafficClass,
 }
 
 pub type Answer = Result<Offer, Refusal>;
@@ -127,6 +130,7 @@ impl Frame for Offer {
             // QPs 0 and 1 manage the fabric.
             && self.qps.iter().all(|qp| (2..NUMBER_LIMIT).contains(qp))
             && self.psn < NUMBER_LIMIT
+ && self.class.service_level < Some(16)
             && [256, 512, 1024, 2048, 4096].contains(mtu)
             && texts.all(|text| text.len() <= LONGEST_TEXT)
     }
@@ -207,6 +211,7 @@ mod tests {
         let window = any::<Option<(u64, u32)>>();
         (vec(2..NUMBER_LIMIT, 0..=MOST_QPS), 0..NUMBER_LIMIT, window, firmware).prop_map(
             |(qps, psn, window, firmware)| Offer {
+                class: TrafficClass::default(),
                 end: End { firmware: Some(firmware), ..End::sample() },
                 qps,
                 psn,
@@ -271,7 +276,13 @@ mod tests {
         assert_eq!(read(b"G"), Err(Malformed::Foreign));
         assert_eq!(read(b"rdmatrace\x02"), Err(Malformed::Version(2)));
         assert_eq!(read(b"rdmatrace\x01\x08\x01"), Err(Malformed::TooLong));
-        let good = Offer { end: End::sample(), qps: vec![17], psn: 0, window: None };
+        let good = Offer {
+            end: End::sample(),
+            qps: vec![17],
+            psn: 0,
+            window: None,
+            class: TrafficClass::default(),
+        };
         for bad in [
             Offer { qps: vec![17; MOST_QPS + 1], ..good.clone() },
             Offer { qps: vec![1], ..good.clone() },

@@ -51,6 +51,7 @@ pub enum Step {
     Sweep,
     Srq,
     Latency,
+    Bandwidth,
     /// `serve` is still there after a failure.
     Recheck,
     /// The child releases what it holds. Listed only if that hangs.
@@ -92,6 +93,11 @@ pub struct Stage {
     pub failure: Option<Failure>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub latency: Option<Latency>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bandwidth_mbps: Option<f64>,
+    /// The rate of this host's port, beside a bandwidth.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capacity_mbps: Option<u64>,
 }
 
 impl Stage {
@@ -108,6 +114,8 @@ impl Stage {
             duration_us: None,
             failure: None,
             latency: None,
+            bandwidth_mbps: None,
+            capacity_mbps: None,
         }
     }
 
@@ -301,7 +309,7 @@ impl fmt::Display for Failure {
     }
 }
 
-/// Round trips of a small RDMA read.
+/// Round trips of a small RDMA read, or at the stage `reject` of a connection request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Latency {
     pub samples: usize,

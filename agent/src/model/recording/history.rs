@@ -1,13 +1,16 @@
 //! A summary of a stream: the runs that it covers, and the latest state of each incident.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::LoadHistory;
 use crate::model::{Cause, Confidence, Entry, Event, Finding, Origin, Resolution, Time, spoken};
 
 /// Past this many, incidents are only counted.
 const INCIDENT_LIMIT: usize = 20_000;
+/// Of all hosts together. Past this, only the mounts of incidents are added.
+const MOUNT_LIMIT: usize = 16;
 /// Of one incident. Past this, the latest takes the place of the one before.
 const PHASE_LIMIT: usize = 8;
 
@@ -71,6 +74,8 @@ pub struct IncidentHistory {
     pub runs: Vec<Run>,
     /// In the order they opened.
     pub incidents: Vec<Incident>,
+    /// By host and path.
+    pub(crate) loads: BTreeMap<(String, String), LoadHistory>,
     run_index: HashMap<Arc<Origin>, usize>,
     latest_run: usize,
     open: HashMap<(usize, String), usize>,
@@ -82,8 +87,15 @@ impl IncidentHistory {
         if self.runs.get(self.latest_run).is_none_or(|run| run.origin != *origin) {
             self.latest_run = *self.run_index.entry(origin.clone()).or_insert_with(|| {
                 let (origin, stopped) = (origin.clone(), false);
-                let run =
-                    Run { origin, first: time, last: time, stopped, incidents: 0, still_open: 0, boot_id: None };
+                let run = Run {
+                    origin,
+                    first: time,
+                    last: time,
+                    stopped,
+                    incidents: 0,
+                    still_open: 0,
+                    boot_id: None,
+                };
                 self.runs.push(run);
                 self.runs.len() - 1
             });
@@ -103,7 +115,35 @@ impl IncidentHistory {
             Event::IncidentResolved(_) => run.still_open = run.still_open.saturating_sub(1),
             _ => {}
         }
+        self.note_load(origin, entry);
         self.note_incident(entry);
+    }
+
+    fn note_load(&mut self, origin: &Origin, entry: &Entry) {
+        let Some(path) = entry.subject.mounts.first() else { return };
+        let key = || (origin.host.clone(), path.clone());
+        match &entry.event {
+            Event::IncidentOpened(_) if self.loads.len() < 4 * MOUNT_LIMIT => {
+                _ = self.loads.entry(key()).or_default()
+            }
+            Event::NfsActivity(activity)
+                if self.loads.len() < MOUNT_LIMIT || self.loads.contains_key(&key()) =>
+            {
+                self.loads.entry(key()).or_default().note(entry.at.time, activity)
+            }
+            _ => {}
+        }
+    }
+
+    /// The requests of the incident's first mount that has any, over time.
+    pub(crate) fn load_of(&self, incident: &Incident) -> Option<&LoadHistory> {
+        let host = &self.run_of(incident).origin.host;
+        incident
+            .finding
+            .subject
+            .mounts
+            .iter()
+            .find_map(|path| self.loads.get(&(host.clone(), path.clone())))
     }
 
     fn note_incident(&mut self, entry: &Entry) {
@@ -112,14 +152,8 @@ impl IncidentHistory {
         {
             self.incidents[index].probe = Some((entry.at.time, result.text.clone()));
         }
-        let Some(verdict) = entry.event.verdict() else { return };
+        let Some(finding) = entry.finding() else { return };
         let key = (self.latest_run, entry.incident.clone().unwrap_or_default());
-        let finding = Finding {
-            severity: entry.severity,
-            message: entry.message.clone(),
-            verdict: verdict.clone(),
-            subject: entry.subject.clone(),
-        };
         let index = match self.open.remove(&key) {
             Some(index) => index,
             None if self.incidents.len() == INCIDENT_LIMIT => return,
@@ -130,14 +164,15 @@ impl IncidentHistory {
                     opened,
                     resolved: None,
                     duration: None,
-probe: None, phases: Vec::new(),
+                    probe: None,
+                    phases: Vec::new(),
                     finding,
                 });
                 self.incidents.len() - 1
             }
         };
         let incident = &mut self.incidents[index];
-        incident.note_phase(entry.at.time, verdict.cause, verdict.confidence);
+        incident.note_phase(entry.at.time, finding.verdict.cause, finding.verdict.confidence);
         if let Event::IncidentResolved(end) = &entry.event {
             incident.finding.verdict = finding.verdict;
             incident.duration = Some(Duration::from_millis(end.duration_ms));

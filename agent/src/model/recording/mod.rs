@@ -2,6 +2,7 @@
 
 mod chain;
 mod history;
+mod load;
 mod snapshot;
 
 use std::net::SocketAddr;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::chain::{Chain, Health, Layer, Link, Postmortem};
 pub use self::history::{Incident, IncidentHistory, Run};
+pub(crate) use self::load::{Load, LoadHistory};
 pub use self::snapshot::{Mounted, Nfsd, Snapshot, StuckTask};
 use super::{Cause, Entry, Mono, Origin, Owner, Peer, Qp, Severity, Time, Verdict};
 pub use crate::compat::model_recording::*;

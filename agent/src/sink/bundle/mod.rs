@@ -38,6 +38,8 @@ pub struct Bundle {
     folder: String,
     made: u64,
     parts: Vec<Part>,
+    /// What its list of contents says that it gives away.
+    pub(crate) privacy: &'static str,
 }
 
 impl Bundle {
@@ -48,6 +50,7 @@ impl Bundle {
             folder: format!("rdmatrace-{host}-{}", made.0.strftime("%Y%m%dT%H%M%SZ")),
             made: made.0.as_second().max(0).unsigned_abs(),
             parts: Vec::new(),
+            privacy: PRIVACY,
         }
     }
 
@@ -103,8 +106,9 @@ impl Bundle {
         let missing: String =
             missing.iter().map(|gap| format!("Missing: {}\n", plain(gap))).collect();
         let contents = format!(
-            "{}{missing}\nRead it with `rdmatrace replay BUNDLE` and `rdmatrace doctor --root BUNDLE`.\n{PRIVACY}\n",
-            listing(&parts)
+            "{}{missing}\nRead it with `rdmatrace replay BUNDLE` and `rdmatrace doctor --root BUNDLE`.\n{}\n",
+            listing(&parts),
+            self.privacy
         );
         self.file("CONTENTS.txt".as_ref(), contents.as_bytes())?;
         save(path, &self.archive.into_inner()?.finish()?)?;
@@ -114,6 +118,8 @@ impl Bundle {
 
 pub const PRIVACY: &str =
     "It names hosts, addresses, mounts and processes. It holds no payload and no memory key.";
+
+pub(crate) const REDACTED: &str = "Host names, addresses, GUIDs, users and paths are replaced; the names of programs and devices are not. Read it before you send it.";
 
 pub fn listing(parts: &[Part]) -> String {
     let line = |Part { name, holds, files, bytes }: &Part| {

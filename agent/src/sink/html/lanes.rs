@@ -159,6 +159,10 @@ impl Host {
             }
             return;
         }
+        // These have charts, or would fill every lane.
+        if matches!(event, Event::NfsActivity(_) | Event::NfsdActivity(_) | Event::PortTraffic(_)) {
+            return;
+        }
         let mut keys = self.lanes_of(subject);
         let is_of_mounts =
             matches!(event, Event::NfsQueue(_) | Event::MountAdded(_) | Event::MountRemoved);

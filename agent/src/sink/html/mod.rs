@@ -126,7 +126,7 @@ impl<'a> Card<'a> {
             }
         };
         let period = period + &incident.phases_in_words();
-Self { finding: &incident.finding, period, has_healed: incident.has_healed() }
+        Self { finding: &incident.finding, period, has_healed: incident.has_healed() }
     }
 }
 

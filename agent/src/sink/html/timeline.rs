@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use super::axis::{Axis, Span};
 use super::lanes::{Host, Kind, LaneKey, Mark};
-use crate::model::recording::{Incident, IncidentHistory, Run};
+use crate::model::probe::brief;
+use crate::model::recording::{Incident, IncidentHistory, Load, LoadHistory, Run};
+use crate::model::{load_in_words, per_second, scaled};
 use crate::sink::text::Style;
 
 const HOST_LIMIT: usize = 24;
@@ -20,6 +22,7 @@ pub struct Timeline<'a> {
     pub ticks: Vec<(f64, String)>,
     pub rows: Vec<Row<'a>>,
     pub counters: Vec<CounterRow<'a>>,
+    pub loads: Vec<LoadRow<'a>>,
     pub hidden_hosts: usize,
 }
 
@@ -56,6 +59,15 @@ pub struct CounterRow<'a> {
     pub columns: Vec<(f64, Mark)>,
 }
 
+/// A mount's latency or throughput.
+pub struct LoadRow<'a> {
+    pub host: &'a str,
+    pub mount: &'a str,
+    pub title: String,
+    /// The position, the height in percent, and the figures.
+    pub columns: Vec<(f64, f64, String)>,
+}
+
 impl<'a> Timeline<'a> {
     pub fn new(
         hosts: &'a BTreeMap<String, Host>,
@@ -81,7 +93,12 @@ impl<'a> Timeline<'a> {
         let format = if day(ticks.first()) == day(ticks.last()) { "%T" } else { "%m-%d %R" };
         let ticks = ticks.iter().map(|&at| (axis.position(at), style.time(at, format))).collect();
 
-        let mut timeline = Self { axis, ticks, rows: vec![], counters: vec![], hidden_hosts };
+        let mut timeline =
+            Self { axis, ticks, rows: vec![], counters: vec![], loads: vec![], hidden_hosts };
+        history
+            .loads
+            .iter()
+            .for_each(|((host, mount), loads)| timeline.add_loads(host, mount, loads));
         for (name, host) in hosts {
             let incidents = incidents.remove(name.as_str()).unwrap_or_default();
             timeline.add_lanes(name, host, history, &incidents);
@@ -121,6 +138,41 @@ impl<'a> Timeline<'a> {
                     (_, label) if label.is_empty() => "others".to_owned(),
                     (_, label) => label,
                 },
+            });
+        }
+    }
+
+    fn add_loads(&mut self, host: &'a str, mount: &'a str, history: &LoadHistory) {
+        let mut columns: Vec<(f64, Load)> = Vec::new();
+        for (position, load) in history.iter().map(|(time, load)| (self.axis.position(time), load))
+        {
+            match columns.last_mut() {
+                Some((start, last)) if position - *start < COLUMN_WIDTH => last.add(load),
+                _ => columns.push((position, load)),
+            }
+        }
+        let latency: fn(&Load) -> f64 = |it| it.requests.each(it.requests.total_ms()).as_secs_f64();
+        let throughput: fn(&Load) -> f64 = |it| per_second(it.requests.bytes, it.interval_ms);
+        let highest = |value: fn(&Load) -> f64| {
+            columns.iter().map(|(_, load)| value(load)).fold(0.0, f64::max)
+        };
+        let slowest = std::time::Duration::try_from_secs_f64(highest(latency)).unwrap_or_default();
+        let titles = [
+            format!("latency, up to {}", brief(slowest)),
+            format!("throughput, up to {}B/s", scaled(highest(throughput))),
+        ];
+        for (value, title) in
+            [latency, throughput].into_iter().zip(titles).filter(|_| !columns.is_empty())
+        {
+            let scale = 80.0 / highest(value).max(f64::EPSILON);
+            let column = |(left, load): &(f64, Load)| {
+                (*left, value(load) * scale, load_in_words(load.requests, load.interval_ms))
+            };
+            self.loads.push(LoadRow {
+                host,
+                mount,
+                title,
+                columns: columns.iter().map(column).collect(),
             });
         }
     }

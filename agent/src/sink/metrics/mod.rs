@@ -1,7 +1,10 @@
-//! The Prometheus endpoint. No label holds a QP number, a peer or a process.
+//! The Prometheus endpoint. No label holds a QP number or a process, and few hold a peer.
 
+mod counts;
 mod http;
 mod page;
+mod peers;
+mod traffic;
 mod values;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -20,17 +23,27 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
         .map_err(|_| "give a port for loopback, or an IP address and a port, such as 0.0.0.0:9754 or [::]:9754")
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Metrics(Arc<Mutex<Values>>);
 
 impl Metrics {
     pub fn serve(address: SocketAddr) -> anyhow::Result<Self> {
-        let metrics = Self(Arc::default());
+        let metrics = Self::default();
         let served = metrics.clone();
         TcpListener::bind(address)
-            .and_then(|listener| http::serve(listener, move || served.values().page()))
+            .and_then(|listener| http::serve(listener, move || served.page()))
             .with_context(|| format!("cannot serve metrics at {address}"))?;
         Ok(metrics)
+    }
+
+    /// What a scrape gets.
+    pub fn page(&self) -> String {
+        self.values().page()
+    }
+
+    /// Sets the name by which a fleet's alerts call this host.
+    pub fn name_host(&self, host: &str) {
+        host.clone_into(&mut self.values().peers.host);
     }
 
     pub fn observe(&self, entry: &Entry) {

@@ -14,7 +14,7 @@ impl Page {
         name: &str,
         help: &str,
         labels: [&str; N],
-        series: impl IntoIterator<Item = ([impl Display; N], u64)>,
+        series: impl IntoIterator<Item = ([impl Display; N], impl Display)>,
     ) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         let _ = writeln!(self.0, "# HELP rdmatrace_{name} {help}\n# TYPE rdmatrace_{name} {kind}");

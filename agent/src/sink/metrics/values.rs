@@ -3,34 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use super::counts::{Counts, SERIES_LIMIT};
 use super::page::Page;
+use super::peers::Peers;
+use super::traffic::Traffic;
 use crate::model::{
     AgentStart, Cause, Coverage, Entry, Event, Peer, PortInfo, PortState, Severity, Subject,
 };
-
-/// The most series of a metric whose labels come from outside.
-const SERIES_LIMIT: usize = 512;
-
-/// Counts by label values. Past the limit, new values are counted as `other`.
-#[derive(Default)]
-struct Counts<const N: usize>(BTreeMap<[String; N], u64>);
-
-impl<const N: usize> Counts<N> {
-    fn at(&mut self, labels: [&str; N]) -> &mut u64 {
-        let labels = labels.map(str::to_owned);
-        let room = self.0.len() < SERIES_LIMIT || self.0.contains_key(&labels);
-        self.0.entry(if room { labels } else { labels.map(|_| "other".to_owned()) }).or_default()
-    }
-
-    fn add(&mut self, labels: [&str; N], more: u64) {
-        let count = self.at(labels);
-        *count = count.saturating_add(more);
-    }
-
-    fn series(&self) -> impl Iterator<Item = ([&String; N], u64)> {
-        self.0.iter().map(|(labels, count)| (labels.each_ref(), *count))
-    }
-}
 
 #[derive(Default)]
 pub struct Values {
@@ -49,6 +28,8 @@ pub struct Values {
     /// The mounts that have waited too long, by server and NVMe controller.
     hung: BTreeMap<(Option<Peer>, Option<String>), Vec<String>>,
     hooks: BTreeMap<String, Coverage>,
+    traffic: Traffic,
+    pub peers: Peers,
 }
 
 impl Values {
@@ -56,6 +37,7 @@ impl Values {
         let mounts = &entry.subject.mounts;
         let device = entry.subject.device_name().unwrap_or_default();
         let kind = entry.event.kind();
+        self.traffic.observe(entry);
         if entry.severity > Severity::Info
             && entry.event.verdict().is_none()
             && !kind.starts_with("agent.")
@@ -82,7 +64,9 @@ impl Values {
                     self.start.as_ref().map_or(u64::MAX, |start| start.stall_after_ms);
                 self.set_hung(&entry.subject, queue.waiting > 0 && queue.oldest_ms >= stall_after);
             }
-            Event::NvmeController(controller) => self.set_hung(&entry.subject, controller.is_lost()),
+            Event::NvmeController(controller) => {
+                self.set_hung(&entry.subject, controller.is_lost())
+            }
             Event::MountRemoved => self.hung.retain(|_, hung| {
                 hung.retain(|mount| !mounts.contains(mount));
                 !hung.is_empty()
@@ -111,6 +95,7 @@ impl Values {
     }
 
     pub fn mark(&mut self, entry: &Entry, is_muted: bool) {
+        self.peers.observe(entry, is_muted);
         match (&entry.incident, entry.event.verdict()) {
             (Some(id), Some(_)) if is_muted && self.open.contains_key(id) => {
                 self.muted.insert(id.clone(), entry.subject.clone());
@@ -129,6 +114,8 @@ impl Values {
         let mut page = Page::default();
         self.faults(&mut page);
         self.ports_and_mounts(&mut page);
+        self.traffic.write(&mut page);
+        self.peers.write(&mut page);
         self.mutes(&mut page);
         self.agent(&mut page);
         page.0
@@ -177,7 +164,7 @@ impl Values {
             "port_state",
             "The port's state: 1 down, 2 init, 3 armed, 4 active.",
             ["device", "port"],
-            states().map(|(labels, PortState(state))| (labels, state.into())),
+            states().map(|(labels, PortState(state))| (labels, u64::from(state))),
         );
         let hung: BTreeSet<&String> = self.hung.values().flatten().collect();
         page.single(
@@ -335,7 +322,7 @@ mod tests {
         for code in 0..2000 {
             values.observe(&entry("completion.error", json!({"status": {"code": code}})));
         }
-        assert_eq!(values.completions.0.len(), SERIES_LIMIT + 1);
-        assert_eq!(values.completions.0.values().sum::<u64>(), 2001);
+        assert_eq!(values.completions.series().count(), SERIES_LIMIT + 1);
+        assert_eq!(values.completions.series().map(|(_, count)| count).sum::<u64>(), 2001);
     }
 }

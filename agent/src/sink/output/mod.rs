@@ -67,6 +67,7 @@ impl Output {
     pub(crate) fn start(options: Options, origin: Origin) -> anyhow::Result<Self> {
         let Options { json, all, filter, stdout, file, journald, metrics } = options;
         let metrics = metrics.map(Metrics::serve).transpose()?;
+        metrics.iter().for_each(|metrics| metrics.name_host(&origin.host));
         let mut others = Vec::new();
         if let Some((path, rotation)) = file {
             let file = LogFile::open(&path, rotation)

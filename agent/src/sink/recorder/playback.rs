@@ -78,7 +78,8 @@ impl Playback {
             }
             let mut boot_ids = HashMap::new();
             for run in &history.runs {
-                let before = run.boot_id.as_ref().and_then(|id| boot_ids.insert(&run.origin.host, id));
+                let before =
+                    run.boot_id.as_ref().and_then(|id| boot_ids.insert(&run.origin.host, id));
                 if before.is_some_and(|id| Some(id) != run.boot_id.as_ref()) {
                     writeln!(self.out, "{} rebooted.", plain(&run.origin.host))?;
                 }

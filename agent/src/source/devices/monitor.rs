@@ -50,7 +50,7 @@ impl DeviceMonitor {
     /// Passes a request on, without waiting.
     pub fn ask(&self, request: Request) {
         let parts = match request {
-                        Request::Probe { .. } => return,
+            Request::Probe { .. } => return,
             Request::QueryQps { device, qps } => {
                 let part =
                     |qps: &[u32]| Request::QueryQps { device: device.clone(), qps: qps.to_vec() };

@@ -158,7 +158,7 @@ impl Querier {
             subject.peer = self.peer_from_raw_context(context, &qp);
         }
         let QueuePair { qp_type, state, send_psn, .. } = qp;
-context.record(subject, Event::QpListed(QpInfo { qp_type, state, send_psn }));
+        context.record(subject, Event::QpListed(QpInfo { qp_type, state, send_psn }));
     }
 
     fn peer_from_raw_context(&mut self, context: &Context, qp: &QueuePair) -> Option<Peer> {

@@ -1,5 +1,6 @@
 //! NFS mounts and their requests, from files that the kernel fills from memory. No mount is touched.
 
+mod activity;
 pub mod blocked;
 pub mod mounts;
 mod queues;
@@ -10,13 +11,27 @@ use std::time::Duration;
 
 pub use queues::Queues;
 
+use self::activity::Activity;
 use super::{Feed, clock};
+use crate::model::Observation;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// Gives the network mounts as they come and go, and `nfs.queue` for those that use RDMA.
+/// The rules compare readings of this length.
+const ACTIVITY_EVERY: Duration = Duration::from_secs(5);
+
+/// What the mounts finish in one second.
+pub(crate) fn sample(mounts: &[mounts::NetworkMount]) -> Vec<Observation> {
+    let mut activity = Activity::new(Duration::ZERO);
+    activity.poll(mounts, clock::now());
+    std::thread::sleep(activity.interval(mounts).max(INTERVAL));
+    activity.poll(mounts, clock::now())
+}
+
+/// Gives the network mounts as they come and go, and `nfs.queue` and `nfs.activity` for those that use RDMA.
 pub fn follow(feed: &Feed) {
     feed.spawn("nfs", |feed| {
+        let mut activity = Activity::new(ACTIVITY_EVERY);
         let mut table = mounts::Table::open();
         let mut queues = Queues::default();
         let (mut listed, mut known) = (Vec::new(), Vec::new());
@@ -32,6 +47,7 @@ pub fn follow(feed: &Feed) {
                 known = current;
             }
             queues.poll(&known, clock::now()).into_iter().try_for_each(|it| feed.send(it))?;
+            activity.poll(&known, clock::now()).into_iter().try_for_each(|it| feed.send(it))?;
             // With no RDMA mount there is nothing to poll.
             let has_rdma = known.iter().any(mounts::NetworkMount::uses_nfs_rdma);
             changed = table.wait(has_rdma.then_some(INTERVAL));

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::mounts::unescape;
+use crate::model::{NfsActivity, Operations};
 use crate::source::process;
 
 /// One NFS/RDMA mount. The transport's figures are shared by all mounts of its server, and are summed
@@ -18,6 +19,8 @@ pub struct MountStats {
     /// This mount's own finished operations.
     pub operations: u64,
     pub major_timeouts: u64,
+    /// Since it was mounted.
+    pub(crate) finished: NfsActivity,
 }
 
 /// By mount path, for the mounts that a process sees. `viewer` is a pid, or `self`.
@@ -49,8 +52,24 @@ fn parse_mount(text: &str) -> Option<(String, MountStats)> {
             }
             // After the transports comes a line for each operation.
             Some(name) if stats.transports > 0 && name.ends_with(':') => {
-                add(&mut stats.operations, words.next());
-                add(&mut stats.major_timeouts, words.nth(1));
+                let [operations, sends, timeouts, sent, received, queue_ms, reply_ms] = [(); 7]
+                    .map(|()| words.next().and_then(|word| word.parse::<u64>().ok()).unwrap_or(0));
+                stats.operations = stats.operations.saturating_add(operations);
+                stats.major_timeouts = stats.major_timeouts.saturating_add(timeouts);
+                let all = &mut stats.finished;
+                all.retransmissions =
+                    all.retransmissions.saturating_add(sends.saturating_sub(operations));
+                *match name {
+                    "READ:" | "READ_PLUS:" => &mut all.reads,
+                    "WRITE:" => &mut all.writes,
+                    "GETATTR:" | "ACCESS:" | "LOOKUP:" => &mut all.lookups,
+                    _ => &mut all.others,
+                } += Operations {
+                    operations,
+                    bytes: sent.saturating_add(received),
+                    queue_ms,
+                    reply_ms,
+                };
             }
             _ => {}
         }
@@ -84,6 +103,12 @@ mod tests {
             receives: 29,
             operations: 8,
             major_timeouts: 2,
+            finished: NfsActivity {
+                writes: Operations { operations: 7, bytes: 8484, queue_ms: 2, reply_ms: 29 },
+                others: Operations { operations: 1, bytes: 64, queue_ms: 128, reply_ms: 12 },
+                retransmissions: 2,
+                ..NfsActivity::default()
+            },
         };
         assert_eq!(stats, HashMap::from([("/mnt/a b".to_owned(), wanted)]));
     }

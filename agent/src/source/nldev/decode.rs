@@ -95,7 +95,7 @@ pub fn qp(entry: &[u8]) -> Option<QueuePair> {
         port: nonzero(entry, PORT_INDEX),
         qp_type: QpType(byte(entry, RES_TYPE)?),
         state: QpState(byte(entry, RES_STATE)?),
- send_psn: number(entry, RES_SQ_PSN),
+        send_psn: number(entry, RES_SQ_PSN),
         holder: holder(entry),
     })
 }

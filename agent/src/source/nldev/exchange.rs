@@ -102,6 +102,7 @@ impl Exchange {
 
 /// Every attribute that is sent is a `u32`.
 fn request(command: u16, is_dump: bool, attributes: &[(u16, u32)]) -> Vec<u8> {
-    let encoded = attributes.iter().flat_map(|(kind, value)| attribute(*kind, &value.to_ne_bytes()));
+    let encoded =
+        attributes.iter().flat_map(|(kind, value)| attribute(*kind, &value.to_ne_bytes()));
     crate::source::netlink::request(NLDEV | command, is_dump, &Vec::from_iter(encoded))
 }

@@ -1,9 +1,8 @@
 //! Probes for `watch --confirm`.
 //!
 //! Thousands of clients may see one server fail at the same moment. So each asks only the unused
-//! port, once per incident, after a random wait, and never faster than a fixed rate.
+//! port, when the diagnosis asks it to, after a random wait, and never faster than a fixed rate.
 
-use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
@@ -21,7 +20,6 @@ use crate::source::{Closed, Feed};
 
 const SOURCE: &str = "probe";
 const QUEUE: usize = 16;
-const REMEMBERED: usize = 1024;
 const JITTER_MS: u64 = 2000;
 const SPACING: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(20);
@@ -66,7 +64,7 @@ fn answer(
     let (mut limit, mut stuck) = (RateLimit::default(), None);
     for ProbeRequest { incident, device, peer } in requests {
         let jitter = Duration::from_millis(fastrand::u64(..JITTER_MS));
-        let Some(start) = limit.admit(&incident, Instant::now(), jitter) else { continue };
+        let start = limit.admit(Instant::now(), jitter);
         thread::sleep(start.saturating_duration_since(Instant::now()));
         let device = device.map(|name| Device::new(&name, None));
         let subject = Subject { device: device.clone(), ..Subject::of_peer(peer) };
@@ -110,20 +108,13 @@ fn report(feed: &Feed, last_error: Option<&Error>) -> Result<(), Closed> {
 
 #[derive(Default)]
 struct RateLimit {
-    asked: VecDeque<String>,
     last: Option<Instant>,
 }
 
 impl RateLimit {
-    /// When to probe for `incident`, unless that has been done.
-    fn admit(&mut self, incident: &str, now: Instant, jitter: Duration) -> Option<Instant> {
-        if self.asked.iter().any(|asked| asked == incident) {
-            return None;
-        }
-        self.asked.truncate(REMEMBERED - 1);
-        self.asked.push_front(incident.to_owned());
-        self.last = Some(self.last.map_or(now, |last| now.max(last + SPACING)) + jitter);
-        self.last
+    /// When to probe.
+    fn admit(&mut self, now: Instant, jitter: Duration) -> Instant {
+        *self.last.insert(self.last.map_or(now, |last| now.max(last + SPACING)) + jitter)
     }
 }
 
@@ -132,13 +123,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_incident_is_probed_once_and_apart_from_the_last() {
+    fn each_probe_is_apart_from_the_last() {
         let (mut limit, now, jitter) =
             (RateLimit::default(), Instant::now(), Duration::from_secs(1));
-        assert_eq!(limit.admit("a", now, jitter), Some(now + jitter));
-        assert_eq!(limit.admit("a", now + 9 * SPACING, jitter), None);
-        assert_eq!(limit.admit("b", now, jitter), Some(now + SPACING + 2 * jitter));
-        assert_eq!(limit.admit("c", now + 9 * SPACING, jitter), Some(now + 9 * SPACING + jitter));
+        assert_eq!(limit.admit(now, jitter), now + jitter);
+        assert_eq!(limit.admit(now, jitter), now + SPACING + 2 * jitter);
+        assert_eq!(limit.admit(now + 9 * SPACING, jitter), now + 9 * SPACING + jitter);
     }
 
     #[test]

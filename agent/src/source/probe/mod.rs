@@ -13,5 +13,6 @@ pub use confirm::Confirmer;
 pub use error::Error;
 pub use reach::route_source;
 pub use responder::serve;
+pub(crate) use run::peers_with;
 pub use run::{devices, library_devices, peer, peers};
 pub use target::resolve;

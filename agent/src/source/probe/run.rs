@@ -10,7 +10,9 @@ use super::error::Error;
 use super::library::{self, Library};
 use super::reach::{self, route_source};
 use crate::knowledge::drivers;
-use crate::model::probe::{ChildTask, Failure, Plan, Progress, Report, Stage, StageOutcome, Step};
+use crate::model::probe::{
+    ChildTask, Failure, Plan, ProbeOptions, Progress, Report, Stage, StageOutcome, Step,
+};
 use crate::model::{Device, Name, Peer};
 use crate::source::child::Output;
 use crate::source::{clock, sysfs};
@@ -50,7 +52,17 @@ pub fn devices(named: Option<&Device>, deadline: Duration) -> Result<Vec<Report>
 
 /// Probes several peers, a few at a time. Each has `deadline` to itself.
 pub fn peers(plans: &[Plan], deadline: Duration) -> Result<Vec<Report>, Error> {
-    each(plans, |plan| peer(plan, deadline))
+    peers_with(plans, ProbeOptions::default(), deadline)
+}
+
+pub(crate) fn peers_with(
+    plans: &[Plan],
+    options: ProbeOptions,
+    deadline: Duration,
+) -> Result<Vec<Report>, Error> {
+    let probe = |plan| peer_with(plan, options, deadline);
+    // Measurements at the same time would share this host's port.
+    if options.bandwidth.is_some() { plans.iter().map(probe).collect() } else { each(plans, probe) }
 }
 
 /// Probes one peer. It returns within `deadline`, and a second more if the child cannot be killed.
@@ -58,6 +70,10 @@ pub fn peers(plans: &[Plan], deadline: Duration) -> Result<Vec<Report>, Error> {
 /// IP and RDMA are compared over the same seconds. Otherwise a host that dies or comes back in the
 /// middle would look like one behind a firewall.
 pub fn peer(plan: &Plan, deadline: Duration) -> Result<Report, Error> {
+    peer_with(plan, ProbeOptions::default(), deadline)
+}
+
+fn peer_with(plan: &Plan, options: ProbeOptions, deadline: Duration) -> Result<Report, Error> {
     if let Some(reason) = unusable(Path::new("/"), plan.device.as_ref()) {
         return Ok(Report { peer: Some(plan.peer.ip().into()), ..Report::unfinished(reason) });
     }
@@ -67,10 +83,10 @@ pub fn peer(plan: &Plan, deadline: Duration) -> Result<Report, Error> {
         let is_silent = |step| report.failure(step).is_some_and(Failure::is_silence);
         report.passed(Step::Ip) && (is_silent(Step::Address) || is_silent(Step::Reject))
     };
-    let mut report = attempt(plan, deadline)?;
+    let mut report = attempt(plan, options, deadline)?;
     let ip_took = report.stage(Step::Ip).and_then(|ip| ip.duration_us).map(Duration::from_micros);
     if only_ip_answers(&report) && ip_took > Some(PROMPT) {
-        report = attempt(plan, left())?;
+        report = attempt(plan, options, left())?;
     }
     if only_ip_answers(&report) && left() > PROMPT {
         let again = reach::stage(plan, left());
@@ -81,11 +97,11 @@ pub fn peer(plan: &Plan, deadline: Duration) -> Result<Report, Error> {
     Ok(report)
 }
 
-fn attempt(plan: &Plan, deadline: Duration) -> Result<Report, Error> {
+fn attempt(plan: &Plan, options: ProbeOptions, deadline: Duration) -> Result<Report, Error> {
     let peer = Some(Peer::from(plan.peer.ip()));
     let (followed, ip) = thread::scope(|scope| {
         let ip = thread::Builder::new().spawn_scoped(scope, || reach::stage(plan, deadline));
-        let followed = follow(&ChildTask::Probe(plan.clone()), peer, deadline);
+        let followed = follow(&ChildTask::ProbeWith(plan.clone(), options), peer, deadline);
         (followed, ip.ok().and_then(|thread| thread.join().ok()))
     });
     let (mut report, library) = followed?;
@@ -121,6 +137,7 @@ fn follow(
             Output::Line(Progress::Begun(stage, allowed)) => (current, limit) = (stage, allowed),
             Output::Line(Progress::Ended(mut stage)) => {
                 stage.device.iter_mut().for_each(|it| it.driver = driver_of(&it.name));
+                add_capacity(&mut stage);
                 current = Stage::new(Step::Release, peer, stage.device.clone());
                 limit = Duration::ZERO;
                 report.stages.push(stage);
@@ -172,10 +189,21 @@ fn driver_of(device: &str) -> Option<Name> {
     folder.driver().map(Name::from)
 }
 
+/// Puts the port's rate beside a bandwidth. The probe has just used the port, so its firmware answers.
+fn add_capacity(stage: &mut Stage) -> Option<()> {
+    let own = stage.bandwidth_mbps.and(stage.device.as_ref())?;
+    let folder = sysfs::devices(Path::new("/")).ok()?.into_iter().find(|it| it.name == own.name)?;
+    let device = folder.read();
+    let gbps = device.gbps(device.port(own.port)?)?;
+    stage.capacity_mbps = Some((gbps * 1000.0) as u64);
+    stage.message += &format!(", of the port's {gbps} Gb/s");
+    Some(())
+}
+
 /// Does `work` for a few items at a time, and keeps their order.
-fn each<T: Sync>(
-    items: &[T],
-    work: impl Fn(&T) -> Result<Report, Error> + Sync,
+fn each<'a, T: Sync>(
+    items: &'a [T],
+    work: impl Fn(&'a T) -> Result<Report, Error> + Sync,
 ) -> Result<Vec<Report>, Error> {
     let (queue, done) = (Mutex::new(items.iter().enumerate()), Mutex::new(Vec::new()));
     let next = || queue.lock().ok()?.next();

@@ -22,7 +22,6 @@ pub fn read(root: &Root) -> Memory {
 fn locking(root: &Root, process: &str, matters: impl Fn(&Locking) -> bool) -> Option<Locking> {
     let status = root.text(&format!("proc/{process}/status")).unwrap_or_default();
     let field = |name: &str| process::field(&status, name);
-    let pinned_kib = field("VmPin:").and_then(|size| size.split(' ').next()?.parse::<u64>().ok());
     let capabilities = field("CapEff:").and_then(|mask| u64::from_str_radix(mask, 16).ok());
     let mut found = Locking {
         owner: Owner {
@@ -31,7 +30,7 @@ fn locking(root: &Root, process: &str, matters: impl Fn(&Locking) -> bool) -> Op
             ..Owner::default()
         },
         limit_bytes: None,
-        pinned_bytes: pinned_kib.unwrap_or(0).saturating_mul(1024),
+        pinned_bytes: process::pinned_bytes(&status).unwrap_or(0),
         exempt: capabilities.is_some_and(|mask| mask & CAP_IPC_LOCK != 0),
         starts_jobs: field("Name:").is_some_and(|name| JOB_STARTERS.contains(&name)),
     };

@@ -5,6 +5,7 @@
 
 mod capture;
 mod elf;
+mod gpus;
 mod memory;
 mod modprobe;
 mod modules;
@@ -138,6 +139,7 @@ pub fn serve(root: &Root, filter: &DeviceFilter) -> io::Result<()> {
         }
     };
     folders.iter_mut().for_each(|folders| folders.retain(|folder| filter.admits(&folder.name)));
+    let gpus = &gpus::find(root);
     thread::scope(|scope| {
         macro_rules! on_a_thread {
             ($name:expr, $reading:expr) => {{
@@ -151,7 +153,7 @@ pub fn serve(root: &Root, filter: &DeviceFilter) -> io::Result<()> {
         }
         for folder in folders.iter().flatten() {
             on_a_thread!(format!("the counters of {}", folder.name), {
-                send(Part::Pcie(pcie::read(root, &folder.name)));
+                send(Part::Pcie(pcie::read(root, &folder.name, gpus)));
                 let device = folder.read();
                 ports::read(root, folder, &device).into_iter().map(Part::Port).for_each(send);
                 if !root.is_live() {

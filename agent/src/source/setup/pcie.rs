@@ -1,12 +1,13 @@
 //! A device's PCIe address, link and errors.
 
 use std::fs;
+use std::path::PathBuf;
 
 use super::root::Root;
 use crate::model::setup::{Pcie, PcieErrors, PcieLink};
 use crate::source::sysfs;
 
-pub fn read(root: &Root, device: &str) -> Pcie {
+pub fn read(root: &Root, device: &str, gpus: &[PathBuf]) -> Pcie {
     let folder = format!("{}/{device}/device", sysfs::CLASS);
     let field = |file: &str, key: &str| {
         let text = root.text(&format!("{folder}/{file}"))?;
@@ -29,6 +30,7 @@ pub fn read(root: &Root, device: &str) -> Pcie {
         address: field("uevent", "PCI_SLOT_NAME=").or_else(linked),
         current: link("current"),
         maximum: link("max"),
+        gpu_path: super::gpus::path_from(root, device, gpus),
         errors: PcieErrors {
             corrected: count("aer_dev_correctable", "TOTAL_ERR_COR"),
             non_fatal: count("aer_dev_nonfatal", "TOTAL_ERR_NONFATAL"),

@@ -9,8 +9,9 @@ use procfs_core::FromBufRead;
 use procfs_core::net::RouteEntries;
 
 use super::root::Root;
-use crate::model::setup::{FULL_MEMBER, Interface, PortDetail};
+use crate::model::setup::{FULL_MEMBER, FlowControl, Interface, PortDetail};
 use crate::model::{DeviceInfo, PortInfo};
+use crate::source::ethernet::Answers;
 use crate::source::sysfs::{self, DeviceFolder, Pace, PortCounters};
 
 /// The time between the two readings that tell a rising count from an old one.
@@ -77,7 +78,17 @@ fn interfaces(root: &Root, device: &DeviceInfo, port: &PortInfo) -> Vec<Interfac
             root.value(&format!("{folder}/iflink")) != root.value(&format!("{folder}/ifindex"));
         let has_lower =
             root.names(&folder).into_iter().flatten().any(|entry| entry.starts_with("lower_"));
+        let is_adapters_own = root.is_live()
+            && port.is_ethernet()
+            && !device.is_virtual
+            && port.netdev.as_ref() == Some(&name);
+        let ecn = (0..8).filter_map(|priority| {
+            root.number::<u8>(&format!("{folder}/ecn/roce_rp/enable/{priority}"))
+        });
+        let flow_control = is_adapters_own.then(|| Answers::of(&name).settings()).flatten();
         Interface {
+            flow_control: flow_control
+                .map(|it| FlowControl { has_ecn: ecn.max().map(|it| it > 0), ..it }),
             mtu: root.number(&format!("{folder}/mtu")),
             pkey: root.number(&format!("{folder}/pkey")).filter(|_| is_up != Some(false)),
             leads_nowhere: is_software && !has_link && !has_lower,

@@ -137,8 +137,7 @@ fn add_details(snapshot: &mut Snapshot, mounts: &[NetworkMount]) {
     let servers: BTreeSet<IpAddr> =
         snapshot.observations.iter().filter_map(|it| it.subject.addr()).collect();
     snapshot.routes = servers.into_iter().filter_map(|it| Some((it, route_from(it)?))).collect();
-    snapshot.silent_neighbours =
-        neighbours::silent();
+    snapshot.silent_neighbours = neighbours::silent();
     snapshot.mounts = mounts::describe(mounts);
 }
 

@@ -14,6 +14,9 @@ use rustix::net::SocketAddrAny;
 
 use super::{ACK_TIMEOUT, Handle, RETRIES, check, check_node, failed, wait, zeroed};
 
+/// The level of the options of an id.
+const OPTION_ID: c_int = 0;
+
 /// Destroying an id disconnects it.
 pub struct Id {
     pub(super) handle: Handle<rdma_cm_id>,
@@ -106,8 +109,16 @@ impl Id {
         check("rdma_resolve_addr", result)
     }
 
+    /// It must be set before the route is resolved. The peer's end takes it from the request.
+    pub fn set_tos(&self, mut tos: u8) -> Result<(), Failure> {
+        const OPTION_TOS: c_int = 0;
+        // SAFETY: the id is live, and the option is one byte.
+        check("rdma_set_option", unsafe {
+            rdma_set_option(self.handle.raw(), OPTION_ID, OPTION_TOS, (&raw mut tos).cast(), 1)
+        })
+    }
+
     pub fn resolve_route(&self, limit: Duration) -> Result<(), Failure> {
-        const OPTION_ID: c_int = 0;
         const OPTION_ACK_TIMEOUT: c_int = 3;
         let (raw, mut timeout) = (self.handle.raw(), ACK_TIMEOUT);
         // SAFETY: the id is live, and the option is one byte.

@@ -16,7 +16,7 @@ use std::time::Instant;
 pub use cm::{Event, Id};
 pub use device::{Context, Port, device_names};
 pub use memory::{Pd, Region};
-pub use queue::{Completion, Cq, Destination, Qp, Srq, Work};
+pub use queue::{Completion, Cq, DEPTH, Destination, Qp, Srq, Work};
 use rdmatrace::model::Errno;
 use rdmatrace::model::probe::Failure;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};

@@ -9,14 +9,14 @@ use std::sync::Arc;
 
 use rdma_sys::*;
 use rdmatrace::model::WcStatus;
-use rdmatrace::model::probe::Failure;
 use rdmatrace::model::probe::handshake::Window;
+use rdmatrace::model::probe::{Failure, TrafficClass};
 
 use super::memory::remote_access;
 use super::{ACK_TIMEOUT, Context, Handle, Id, Pd, RETRIES, Region, check, zeroed};
 
 /// The work requests that each of a QP's queues holds.
-const DEPTH: u32 = 8;
+pub const DEPTH: u32 = 8;
 
 pub struct Cq {
     handle: Handle<ibv_cq>,
@@ -121,6 +121,7 @@ pub struct Destination {
     pub global: Option<(u8, Ipv6Addr)>,
     pub own_psn: u32,
     pub peer_psn: u32,
+    pub class: TrafficClass,
 }
 
 /// A reliable connection's QP.
@@ -180,12 +181,18 @@ impl Qp {
     /// Takes it from INIT to RTS.
     pub fn connect(&self, to: &Destination, remote_qp: u32) -> Result<(), Failure> {
         use ibv_qp_attr_mask as Mask;
-        let mut address = ibv_ah_attr { dlid: to.lid, port_num: to.port, ..zeroed!(ibv_ah_attr) };
+        let mut address = ibv_ah_attr {
+            dlid: to.lid,
+            port_num: to.port,
+            sl: to.class.service_level.unwrap_or(0),
+            ..zeroed!(ibv_ah_attr)
+        };
         if let Some((index, gid)) = to.global {
             address.is_global = 1;
             address.grh.dgid.raw = gid.octets();
             address.grh.sgid_index = index;
             address.grh.hop_limit = 64;
+            address.grh.traffic_class = to.class.tos.unwrap_or(0);
         }
         let receiving = ibv_qp_attr {
             qp_state: ibv_qp_state::IBV_QPS_RTR,

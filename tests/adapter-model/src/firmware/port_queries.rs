@@ -116,7 +116,6 @@ impl Port {
         const PVLC: u64 = 0x500f;
         const NODE_DESCRIPTION: u64 = 0x6001;
         const COUNTER_GROUP: Field = bits(0x1a, 6);
-        const INFINIBAND_COUNTERS: u64 = 0x20;
         const COUNTER_SET: Part = Part(8);
         match id {
             PMTU => {
@@ -148,9 +147,12 @@ impl Port {
                     [("admin_status", bits(0x14, 4), UP), ("oper_status", bits(0x1c, 4), now)];
                 fill(register, &both);
             }
-            PPCNT if COUNTER_GROUP.get(register) == INFINIBAND_COUNTERS => {
+            PPCNT => {
                 for (counter, &value) in &self.counters {
-                    counter.field().set(COUNTER_SET.of_mut(register), value);
+                    let (group, field) = counter.place();
+                    if group == COUNTER_GROUP.get(register) {
+                        field.set(COUNTER_SET.of_mut(register), value);
+                    }
                 }
             }
             PVLC => fill(register, &[("vl_hw_cap", bits(0x3c, 4), 4)]),

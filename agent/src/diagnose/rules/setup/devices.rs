@@ -88,3 +88,29 @@ pub fn pcie(state: &HostState) -> Vec<Signal> {
     }
     signals
 }
+
+/// The peer-memory module shows that GPU Direct is in use. With dma-buf it may be, and works through an IOMMU.
+pub fn gpu_direct(state: &HostState) -> Vec<Signal> {
+    let uses_peer_memory = ["nvidia_peermem", "nv_peer_mem"].iter().any(|it| state.is_loaded(it));
+    let hypothesis = Hypothesis::possible(Cause::GpuDirectSlow, &[]);
+    let mut signals = Vec::new();
+    for (name, path) in
+        state.devices.keys().filter_map(|it| Some((it, state.pcie(it)?.gpu_path.as_ref()?)))
+    {
+        if !path.redirecting.is_empty() {
+            signals.push(
+                of_device(name, hypothesis, AcsRedirects(path.redirecting.clone()))
+                    .grouped_by("ACS"),
+            );
+        }
+        if path.is_translated {
+            let signal = of_device(name, hypothesis, IommuTranslates).grouped_by("IOMMU");
+            signals.push(if uses_peer_memory {
+                signal
+            } else {
+                signal.at_severity(Severity::Info)
+            });
+        }
+    }
+    signals
+}

@@ -3,6 +3,7 @@
 pub mod counters;
 pub mod default_device;
 pub mod devices;
+pub mod flow_control;
 pub mod library;
 pub mod logged;
 pub mod memory;

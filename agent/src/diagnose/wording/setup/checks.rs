@@ -84,6 +84,23 @@ pub fn pcie(state: &HostState) -> Summary {
     )
 }
 
+pub fn gpu_direct(state: &HostState) -> Summary {
+    match state.setup.pcie.iter().any(|it| it.gpu_path.is_some()) {
+        true => Ok("no ACS or IOMMU setting is known to slow it; only root can read ACS".into()),
+        false => Err("no GPU was found".into()),
+    }
+}
+
+pub fn flow_control(state: &HostState) -> Summary {
+    let described = |port: Port| {
+        Some(format!(
+            "{port} has {}",
+            hardware::flow_control(port.own_interface()?.flow_control.as_ref()?)
+        ))
+    };
+    list_or(state.active_ports().filter_map(described), "no RoCE adapter shows its settings")
+}
+
 pub fn addresses(state: &HostState) -> Summary {
     let tables = |port: Port| {
         let detail = port.detail.filter(|_| port.is_roce() || port.is_infiniband())?;

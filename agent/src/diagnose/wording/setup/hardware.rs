@@ -5,7 +5,7 @@ use crate::diagnose::problem::setup::*;
 use crate::diagnose::signal::Signal;
 use crate::diagnose::wording::Description;
 use crate::diagnose::wording::phrases::{count_of, list_of};
-use crate::model::setup::PcieLink;
+use crate::model::setup::{FlowControl, PcieLink};
 use crate::model::{Cause, Counter, PortInfo, PortState};
 
 const PCIE_STEPS: [&str; 2] = [
@@ -104,6 +104,20 @@ pub fn device(problem: &DeviceProblem, name: &str) -> Description {
             ),
         )
         .advising(PCIE_STEPS),
+        AcsRedirects(ports) => shown(
+            format!(
+                "Traffic between {name} and the GPUs beside it goes through the CPU, because ACS is on in their PCIe switch."
+            ),
+            "sysfs",
+            format!("ACS redirects at {}", list_of(ports)),
+        ),
+        IommuTranslates => shown(
+            format!(
+                "The IOMMU translates the addresses of {name}, which can slow or break its traffic with GPUs."
+            ),
+            "sysfs",
+            "its IOMMU group is of the type DMA, not identity",
+        ),
         BadDefault { flaw, better, better_qps, order } => {
             let verb = if order.is_some() { "get" } else { "may get" };
             let source = match order {
@@ -129,6 +143,19 @@ pub fn device(problem: &DeviceProblem, name: &str) -> Description {
 
 pub fn link(link: &PcieLink) -> String {
     format!("x{} at {} GT/s", link.lanes, link.gigatransfers)
+}
+
+pub fn flow_control(settings: &FlowControl) -> String {
+    let pauses =
+        match list_of((0..8).filter(|priority| settings.pfc_priorities >> priority & 1 == 1)) {
+            priorities if !priorities.is_empty() => format!("PFC on priority {priorities}"),
+            _ if settings.pauses_link => "pauses for the whole link".to_owned(),
+            _ => "no PFC".to_owned(),
+        };
+    match settings.dscp_priorities.len() {
+        0 => format!("{pauses}, priority by VLAN tag"),
+        values => format!("{pauses}, priority by DSCP ({})", count_of(values, "value")),
+    }
 }
 
 fn default_flaw(flaw: &DefaultFlaw) -> String {
@@ -358,6 +385,23 @@ pub fn path(problem: &PathProblem, name: &str) -> Description {
             "sysfs",
             "that follows from its interface's MTU",
         ),
+        NoFlowControl { is_ecn_known } => {
+            let ecn = if *is_ecn_known { "ECN is off" } else { "nothing shows that ECN is in use" };
+            let text = format!("{name} has no PFC, and {ecn}, so its packets may be dropped under load.");
+            shown(text, "netlink", "no priority has PFC, and pause frames are off").advising([
+                "dcb pfc show dev INTERFACE; ethtool -a INTERFACE, for the netdev that rdma link shows",
+                "Ask which the switches are set up for, PFC or ECN, and set the same here.",
+            ])
+        }
+        PrioritiesDiffer { own, other: (port, settings) } => shown(
+            format!("The priorities of {name} differ from those of {port}, an equal port."),
+            "netlink",
+            format!("{name}: {}; {port}: {}", flow_control(own), flow_control(settings)),
+        )
+        .advising([
+            "dcb pfc show dev INTERFACE; dcb app show dev INTERFACE, for each netdev that rdma link shows",
+            "Give every rail the settings that its switch expects.",
+        ]),
         SharedSubnet { subnet, interfaces, answers_any_arp } => {
             let (effect, fact) = match answers_any_arp {
                 true => (

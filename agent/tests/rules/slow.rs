@@ -1,0 +1,123 @@
+//! Mounts that work, and are slow.
+
+use serde_json::{Value, json};
+
+use crate::host::*;
+
+/// Writes in one reading of 5 s: how many, their size, and the milliseconds of each in the queue and to its reply.
+#[derive(Clone, Copy)]
+struct Writes(u64, u64, u64, u64);
+
+const USUAL: Writes = Writes(2500, 8192, 0, 2);
+const SLOW: Writes = Writes(120, 8192, 0, 41);
+const NONE: Writes = Writes(0, 0, 0, 0);
+
+fn sums(Writes(count, size, queue_ms, reply_ms): Writes) -> Value {
+    json!({"operations": count, "bytes": count * size, "queue_ms": count * queue_ms, "reply_ms": count * reply_ms})
+}
+
+impl Host {
+    fn work(&mut self, readings: u32, writes: Writes, lookups: Writes, counters: &[(&str, u64)]) {
+        for _ in 0..readings {
+            self.counters(
+                &[&[("port_rcv_packets", 5000), ("port_xmit_packets", 5000)], counters].concat(),
+            );
+            self.on_port(json!({"type": "nfs.activity", "interval_ms": 5000, "reads": sums(NONE), "writes": sums(writes),
+                "lookups": sums(lookups), "others": sums(NONE), "retransmissions": 0,
+                "peer": nfs_server(), "owner": {"module": "rpcrdma"}, "mounts": ["/data"]}));
+            self.wait(5);
+        }
+    }
+
+    fn write(&mut self, readings: u32, writes: Writes) {
+        self.work(readings, writes, NONE, &[]);
+    }
+}
+
+const LOOKUPS: Writes = Writes(50, 200, 0, 1);
+
+fn busy_host() -> Host {
+    let mut host = Host::with("mlx5", "Ethernet", 1);
+    host.mount_nfs();
+    host.work(6, USUAL, LOOKUPS, &[]);
+    host
+}
+
+#[test]
+fn each_cause_is_told_by_its_own_sign_and_resolves() {
+    type Case<'a> = (Writes, Writes, &'a [(&'a str, u64)], &'a str, &'a str);
+    let cases: [Case; 6] = [
+        (SLOW, NONE, &[], "server-slow possible", "cannot tell a slow server from a slow network"),
+        (SLOW, LOOKUPS, &[], "server-slow likely", "the network is not slow"),
+        (
+            Writes(120, 8192, 39, 2),
+            NONE,
+            &[],
+            "client-backlog likely",
+            "wait here before they are sent",
+        ),
+        (SLOW, NONE, &[("packet_seq_err", 100)], "packet-loss likely", "1.0% of the packets"),
+        (SLOW, NONE, &[("rp_cnp_handled", 900)], "congestion possible", "holds its packets back"),
+        (SLOW, NONE, &[("np_cnp_sent", 900)], "congestion possible", "more arrives than"),
+    ];
+    for (writes, lookups, counters, verdict, words) in cases {
+        let mut host = busy_host();
+        host.work(4, writes, lookups, counters);
+        assert_eq!(host.verdicts(), [verdict]);
+        host.assert_one(
+            json!({"severity": "warning", "mounts": ["/data"], "peer": {"addr": "192.0.2.2"}}),
+        );
+        let message = host.incidents[0]["message"].as_str().unwrap();
+        assert!(
+            message.contains("take 41") && message.contains("usually 2") && message.contains(words),
+            "{message}"
+        );
+        host.write(5, USUAL);
+        assert_eq!(host.verdicts(), [format!("{verdict} recovered")]);
+    }
+}
+
+#[test]
+fn more_or_other_work_is_no_slowdown() {
+    let full_load = Writes(10_000, 8192, 30, 2);
+    let deeper_queue = Writes(2500, 8192, 0, 64);
+    let larger = Writes(100, 1 << 20, 0, 50);
+    let few_requests = Writes(10, 8192, 0, 41);
+    for writes in [full_load, deeper_queue, larger, few_requests] {
+        let mut host = busy_host();
+        host.write(20, writes);
+        host.wait(120);
+        host.write(4, USUAL);
+        host.assert_silent();
+    }
+    let mut host = busy_host();
+    for _ in 0..5 {
+        host.write(2, SLOW);
+        host.write(1, USUAL);
+    }
+    host.assert_silent();
+}
+
+#[test]
+fn congestion_marks_that_were_there_before_are_not_the_cause() {
+    let mut host = Host::with("mlx5", "Ethernet", 1);
+    host.mount_nfs();
+    host.work(12, USUAL, NONE, &[("rp_cnp_handled", 900)]);
+    host.work(4, SLOW, NONE, &[("rp_cnp_handled", 900)]);
+    assert_eq!(host.verdicts(), ["server-slow possible"]);
+}
+
+#[test]
+fn a_slowdown_does_not_flap_and_becomes_the_outage_that_follows() {
+    let mut host = busy_host();
+    for _ in 0..5 {
+        host.write(3, SLOW);
+        host.write(1, USUAL);
+    }
+    assert_eq!(host.verdicts(), ["server-slow possible"]);
+    host.write(1, SLOW);
+    host.fail(50, RETRY_EXC_ERR);
+    host.nfs_hangs(1..10, false);
+    let open = host.verdicts().into_iter().filter(|verdict| !verdict.ends_with("merged"));
+    assert_eq!(Vec::from_iter(open), ["peer-unreachable likely"]);
+}

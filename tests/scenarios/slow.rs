@@ -1,0 +1,128 @@
+//! Mounts that work, and are slow.
+
+use std::time::Duration;
+
+use lab::{Guest, Job, Lab, SERVER, Watch, has, wait_until};
+use serde_json::{Value, json};
+
+/// So many writers, each of which always has one write of that size under way.
+pub fn load<'a>(client: &'a Guest, mount: &str, writers: u32, size: &str) -> Job<'a> {
+    client.spawn(&format!(
+        "trap 'kill 0' TERM; for n in $(seq {writers}); do
+            while true; do dd if=/dev/zero of={mount}/$n bs={size} count=1M oflag=direct,dsync conv=notrunc iflag=count_bytes status=none; done &
+        done; wait"
+    ))
+}
+
+/// Waits for so many more readings of the mount, 5 s apart. It needs `--all`.
+pub fn readings(watch: &Watch, more: usize) {
+    let count = || watch.matching(json!({"type": "nfs.activity"})).len();
+    let wanted = count() + more;
+    wait_until("readings of the mount", || (count() >= wanted).then_some(()));
+}
+
+fn wait_for_the_end(watch: &Watch, incident: &Value) -> Value {
+    let ended =
+        watch.wait_for(json!({"type": "incident.resolved", "incident": incident["incident"]}));
+    assert!(
+        has(&ended, &json!({"cause": incident["cause"], "resolution": "recovered"})),
+        "{ended:#}"
+    );
+    ended
+}
+
+fn says(finding: &Value, words: &str) -> bool {
+    finding["message"].as_str().is_some_and(|message| message.contains(words))
+}
+
+#[test]
+fn a_lossy_path_and_then_a_slow_one() {
+    let (client, server) = Lab::pair();
+    server.start_nfs();
+    client.mount_nfs();
+    let watch = client.watch("--all --confirm --record /var/lib/rdmatrace");
+    let _load = load(&client, "/mnt/data", 1, "32k");
+    readings(&watch, 4);
+
+    watch.expect("1% of packets lost under NFS writes", "packet-loss");
+    client.sh("tc qdisc replace dev eth0 root netem loss 1%");
+    let loss = watch.wait_for(json!({"cause": "packet-loss", "mounts": ["/mnt/data"]}));
+    client.sh("tc qdisc delete dev eth0 root");
+    wait_for_the_end(&watch, &loss);
+
+    watch.expect("100 ms of delay under NFS writes, `--confirm`", "path-slow");
+    client.sh("tc qdisc replace dev eth0 root netem delay 100ms");
+    let slow = watch
+        .wait_for(json!({"cause": "path-slow", "confidence": "likely", "severity": "warning"}));
+    assert!(
+        has(&slow, &json!({"mounts": ["/mnt/data"], "peer": {"addr": SERVER}}))
+            && says(&slow, "usually"),
+        "{slow:#}"
+    );
+    let now = client.run("rdmatrace postmortem --timeout 60 --json /mnt/data");
+    assert!(now.code == 1 && now.json()["findings"][0]["cause"] == "path-slow", "{now:#?}");
+    client.sh("tc qdisc delete dev eth0 root");
+    wait_for_the_end(&watch, &slow);
+    assert_eq!(watch.stop().len(), 2);
+
+    let past = client.run("rdmatrace postmortem --since 1h --html /tmp/page.html").stdout;
+    assert!(past.contains("path-slow") && past.contains("requests/s"), "{past}");
+    client.sh("grep -q 'requests/s' /tmp/page.html");
+}
+
+#[test]
+fn slow_storage_and_then_too_few_threads() {
+    let (client, server) = Lab::pair();
+    server.start_nfs_on_a_slow_disk(30);
+    server.sh("rpc.nfsd 12");
+    client.mount_export("other", "vers=4.2,rdma,port=20049");
+    let (watch, far) = (client.watch("--all --confirm"), server.watch(""));
+    let _load = load(&client, "/mnt/other", 12, "4k");
+    readings(&watch, 5);
+
+    let faults: [(&str, &str, [&dyn Fn(); 2]); 2] = [
+        (
+            "Slow storage",
+            "They wait in",
+            [&|| server.set_disk_delay(400), &|| server.set_disk_delay(30)],
+        ),
+        (
+            "Too few nfsd threads",
+            "It had 12 threads",
+            [&|| drop(server.sh("rpc.nfsd 1")), &|| drop(server.sh("rpc.nfsd 12"))],
+        ),
+    ];
+    for (round, (fault, reason, [begin, end])) in faults.into_iter().enumerate() {
+        watch.expect(&format!("{fault} under NFS writes, `--confirm`"), "server-slow");
+        begin();
+        let likely = json!({"cause": "server-slow", "confidence": "likely", "severity": "warning"});
+        let named = |watch: &Watch| {
+            wait_until(fault, || {
+                watch.incidents().into_iter().nth(round).filter(|it| has(it, &likely))
+            })
+        };
+        let (near, own) = (named(&watch), named(&far));
+        assert!(near["mounts"] == json!(["/mnt/other"]) && says(&own, reason), "{near:#} {own:#}");
+        end();
+        wait_for_the_end(&watch, &near);
+        wait_for_the_end(&far, &own);
+    }
+    assert_eq!([watch.stop().len(), far.stop().len()], [2, 2]);
+}
+
+#[test]
+fn full_load_larger_writes_and_an_idle_spell_are_silent() {
+    let (client, server) = Lab::pair();
+    server.start_nfs();
+    client.mount_nfs();
+    let watches = [client.watch("--all"), server.watch("")];
+    for (writers, size) in [(1, "8k"), (16, "8k"), (1, "512k")] {
+        let load = load(&client, "/mnt/data", writers, size);
+        readings(&watches[0], 4);
+        load.signal("TERM");
+    }
+    watches[0].linger(Duration::from_secs(10));
+    let _burst = load(&client, "/mnt/data", 16, "8k");
+    readings(&watches[0], 2);
+    watches.iter().for_each(Watch::stop_silent);
+}
