@@ -40,18 +40,21 @@ fn a_lossy_path_and_then_a_slow_one() {
     let (client, server) = Lab::pair();
     server.start_nfs();
     client.mount_nfs();
+    // Packets are dropped while a queue is replaced, which fails rxe's QPs.
+    client.sh("tc qdisc replace dev eth0 root netem");
+    let impair = |how: &str| client.sh(&format!("tc qdisc change dev eth0 root netem {how}"));
     let watch = client.watch("--all --confirm --record /var/lib/rdmatrace");
     let _load = load(&client, "/mnt/data", 1, "32k");
     readings(&watch, 4);
 
     watch.expect("1% of packets lost under NFS writes", "packet-loss");
-    client.sh("tc qdisc replace dev eth0 root netem loss 1%");
+    impair("loss 1%");
     let loss = watch.wait_for(json!({"cause": "packet-loss", "mounts": ["/mnt/data"]}));
-    client.sh("tc qdisc delete dev eth0 root");
+    impair("loss 0% delay 0ms");
     wait_for_the_end(&watch, &loss);
 
     watch.expect("100 ms of delay under NFS writes, `--confirm`", "path-slow");
-    client.sh("tc qdisc replace dev eth0 root netem delay 100ms");
+    impair("delay 100ms");
     let slow = watch
         .wait_for(json!({"cause": "path-slow", "confidence": "likely", "severity": "warning"}));
     assert!(
@@ -61,7 +64,7 @@ fn a_lossy_path_and_then_a_slow_one() {
     );
     let now = client.run("rdmatrace postmortem --timeout 60 --json /mnt/data");
     assert!(now.code == 1 && now.json()["findings"][0]["cause"] == "path-slow", "{now:#?}");
-    client.sh("tc qdisc delete dev eth0 root");
+    impair("loss 0% delay 0ms");
     wait_for_the_end(&watch, &slow);
     assert_eq!(watch.stop().len(), 2);
 

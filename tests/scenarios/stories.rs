@@ -50,10 +50,10 @@ fn a_repair_is_not_the_cause_of_what_came_before() {
     watch.stop();
 
     let report = client.run("rdmatrace postmortem --since 20m --html /share/page.html").stdout;
-    println!("{report}");
-    assert_in_order(&report, &["port-down", "link-flapping", "device-removed"]);
+    let phases = ["the verdict was port-down", " s link-flapping", "device-removed"];
+    assert_in_order(&report, &phases);
     let page = std::fs::read_to_string(client.lab.share().join("page.html")).unwrap();
-    assert_in_order(&page, &["port-down", "link-flapping", "device-removed"]);
+    assert_in_order(&page, &phases);
     let typo = client.run("rdmatrace postmortem /mnt/typo --since 20m");
     assert!(
         typo.code == 3 && (typo.stdout.clone() + &typo.stderr).contains("/mnt/data"),
@@ -83,7 +83,6 @@ fn a_brief_stop_of_nfsd_is_said_once() {
     agent.signal("INT");
     assert_eq!(agent.wait(), 0);
     let text = agent.stdout();
-    println!("{text}");
     assert!(
         text.matches("Next:").count() <= 2
             && text.matches("RESOLVED").count() == 1
@@ -92,9 +91,8 @@ fn a_brief_stop_of_nfsd_is_said_once() {
     );
 
     let past = client.run("rdmatrace postmortem --since 20m").stdout;
-    println!("{past}");
     assert!(
-        past.contains("no-listener") && !past.contains("Next:") && !past.contains(" is hung"),
+        past.contains("no-listener") && !past.contains("Next:") && past.contains("it recovered"),
         "{past}"
     );
 }
@@ -118,9 +116,7 @@ fn a_killed_peer_is_found_beside_nfs_traffic_and_on_its_own_host() {
     assert!(incident["mounts"].is_null(), "{incident:#}");
     far.stop();
 
-    let text = client.sh("rdmatrace replay /share/both");
-    println!("{text}");
-    let conclusion = client.sh("rdmatrace replay --json /share/both | grep merge.conclusion");
+    let conclusion = client.sh("rdmatrace replay /share/both | grep Conclusion");
     assert!(conclusion.contains(&format!("faulty, pid {}", peer.pid)), "{conclusion}");
 }
 
@@ -140,9 +136,7 @@ fn two_hosts_recordings_say_that_the_server_rebooted() {
     near.wait_for(json!({"type": "incident.resolved"}));
     near.stop_with_one(json!({"cause": "peer-unreachable"}));
     far.stop();
-    let text = client.sh("rdmatrace replay /share/both");
-    println!("{text}");
-    let conclusions = client.sh("rdmatrace replay --json /share/both | grep merge.conclusion");
+    let conclusions = client.sh("rdmatrace replay /share/both | grep Conclusion");
     assert!(conclusions.lines().count() == 1 && conclusions.contains("rebooted"), "{conclusions}");
 }
 
@@ -161,7 +155,6 @@ fn an_nvme_target_drops_its_port_under_a_mount() {
     server.sh(&format!("rm {link}"));
     let hung = json!({"cause": "no-listener", "severity": "critical", "mounts": ["/mnt/disk"]});
     let incident = watch.wait_for(hung.clone());
-    println!("{incident:#}");
     let advice = incident["next_steps"].to_string();
     assert!(advice.contains("nvmet") && !advice.contains("nfsd"), "{incident:#}");
     assert!(incident["message"].as_str().unwrap().contains("I/O"), "{incident:#}");
@@ -187,19 +180,16 @@ fn the_advised_commands_heal() {
     let watch = client.watch("");
     let mounting = client.spawn(&format!("mkdir /mnt/data; until mount -t nfs -o vers=4.2,rdma,port=20049,retry=0 {SERVER}:/data /mnt/data; do sleep 1; done"));
     let refused = watch.wait_for(json!({"cause": "no-listener"}));
-    println!("{refused:#}");
     follow(&server, &refused, "echo ");
     assert_eq!(mounting.wait(), 0);
     watch.wait_for(json!({"type": "incident.resolved", "incident": refused["incident"], "resolution": "recovered"}));
     client.sh("umount /mnt/data; ip link set eth0 down");
 
     let down = watch.wait_for(json!({"cause": "port-down"}));
-    println!("{down:#}");
     follow(&client, &down, "ip link set");
     watch.wait_for(json!({"type": "incident.resolved", "incident": down["incident"]}));
     if client.sh("rdma resource show qp link rxe0/1 lqpn 1").contains("ERR") {
         let broken = watch.wait_for(json!({"cause": "management-qp-error"}));
-        println!("{broken:#}");
         follow(&client, &broken, "rdma link delete");
         watch.wait_for(json!({"type": "incident.resolved", "incident": broken["incident"]}));
     }

@@ -63,7 +63,7 @@ fn it_shows_rates_and_a_hang_and_restores_the_terminal() {
     );
     press(&client, "Escape", &["rpcrdma"]);
     server.freeze_nfsd();
-    println!("{}", press(&client, "''", &["server-not-responding", "/mnt/data is hung"]));
+    press(&client, "''", &["server-not-responding", "/mnt/data is hung"]);
     press(&client, "Enter", &["Next:"]);
     assert!(!press(&client, "q", &restored).contains("INCIDENT"));
 

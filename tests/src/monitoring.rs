@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -50,7 +51,20 @@ impl Monitoring {
 
         let root = tools::monitoring()?;
         let start = |program: &str, address: SocketAddr, flags: [&str; 2]| {
-            let mut command = tools::unpacked(&root, program);
+            // Debian's Alertmanager reads its templates from a fixed path.
+            let (unpacked, mut command) =
+                (tools::unpacked(&root, program), Command::new("unshare"));
+            command.args([
+                "--map-root-user",
+                "--mount",
+                "sh",
+                "-c",
+                r#"mount --bind "$0" /usr/share && exec "$@""#,
+            ]);
+            command
+                .arg(root.join("usr/share"))
+                .arg(unpacked.get_program())
+                .args(unpacked.get_args());
             command
                 .arg(format!("--config.file={program}.yml"))
                 .arg(format!("--web.listen-address={address}"));

@@ -45,8 +45,8 @@ impl Guest {
     pub fn set_disk_delay(&self, millis: u32) {
         // The delay cannot be changed while a request is under way.
         self.until(&format!(
-            "disk=/sys/block/sda/device; echo blocked >$disk/state; trap 'echo running >$disk/state' EXIT
-            until echo {millis}000000 >/sys/bus/pseudo/drivers/scsi_debug/ndelay; do :; done 2>/dev/null"
+            "fsfreeze --freeze /srv/other; trap 'fsfreeze --unfreeze /srv/other' EXIT
+            echo {millis}000000 >/sys/bus/pseudo/drivers/scsi_debug/ndelay"
         ));
     }
 

@@ -9,7 +9,7 @@ SELECT * FROM read_json(@FILES@, format = 'newline_delimited', ignore_errors = t
     peer: 'STRUCT(addr VARCHAR, gid VARCHAR, lid BIGINT)',
     owner: 'STRUCT(job VARCHAR, pod VARCHAR, container VARCHAR)',
     addresses: 'STRUCT(peer STRUCT(addr VARCHAR, gid VARCHAR, lid BIGINT))[]'})
-WHERE type IS NULL OR type LIKE 'incident.%' OR type IN ('agent.start', 'agent.addresses');
+WHERE type IS NULL OR incident IS NOT NULL OR type IN ('agent.start', 'agent.addresses');
 
 CREATE OR REPLACE TEMP MACRO peer_name(peer) AS coalesce(peer.addr, 'GID ' || peer.gid, 'LID ' || peer.lid);
 
@@ -29,10 +29,15 @@ SELECT host, incident, arg_min(time, seq) AS opened, arg_max(cause, seq) AS caus
 FROM lines WHERE type LIKE 'incident.%'
 GROUP BY host, incident HAVING max(resolution) IS DISTINCT FROM 'merged';
 
+-- One incident holds all the peers that a job lost, and its errors name each.
 CREATE OR REPLACE TEMP TABLE blames AS
-SELECT incidents.*, coalesce(addresses.host, peer) AS blamed
-FROM incidents LEFT JOIN addresses USING (peer)
-WHERE peer IS NOT NULL AND cause IN (@PEER_CAUSES@);
+SELECT DISTINCT incidents.*, coalesce(addresses.host, named.peer) AS blamed
+FROM incidents
+JOIN (SELECT host, incident, peer FROM incidents
+    UNION SELECT host, incident, peer_name(peer) FROM lines WHERE type IN ('completion.error', 'qp.listed')) AS named
+    USING (host, incident)
+LEFT JOIN addresses ON addresses.peer = named.peer
+WHERE incidents.peer IS NOT NULL AND named.peer IS NOT NULL AND cause IN (@PEER_CAUSES@);
 
 -- A host that blames more peers at once than blame the one in question is itself at fault.
 -- "At once" allows for clocks that are 10 minutes apart.

@@ -78,7 +78,7 @@ fn a_thousand_hosts_give_one_notification_for_each_fault() {
         "RdmaCulprit node33 mlx5_5/1 port-fault 3",
         "RdmaCulprit server0 mlx5_0/1 fails-all 332",
         "RdmaCulprit server1 mlx5_0/1 fails-some 1",
-        "RdmaCulprit server2 host-down 330",
+        "RdmaCulprit server2 host-down 331",
     ];
     assert_eq!(culprits(&monitoring), expected, "{:#?}", monitoring.query("rdma:culprit"));
 }

@@ -8,6 +8,7 @@ mod firmware;
 mod fleet;
 mod guests;
 mod log;
+mod probe;
 mod scoreboard;
 mod soak;
 
@@ -20,7 +21,7 @@ use crate::{dist, setup};
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(default_values = ["guests", "firmware", "files", "fleet"])]
+    #[arg(default_values = ["guests", "firmware", "files", "fleet", "probe"])]
     parts: Vec<Part>,
     /// How often each timing is taken
     #[arg(long, default_value_t = 5)]
@@ -40,6 +41,8 @@ enum Part {
     Files,
     /// The alert rules and the SQL, on 100 and 1,000 simulated hosts
     Fleet,
+    /// `probe --bandwidth`, beside `ib_write_bw`
+    Probe,
     /// False incidents under mixed healthy work
     Soak,
     /// How each fault was named in the latest run of its scenario
@@ -69,6 +72,11 @@ pub fn run(args: Args) -> Result<()> {
             Part::Fleet => {
                 setup::lab(Kernel::V6_12)?;
                 fleet::measure(args.rounds)?;
+            }
+            Part::Probe => {
+                setup::lab(Kernel::V6_12)?;
+                let (client, server) = Lab::on(Kernel::V6_12).both();
+                probe::measure(&client, &server, args.rounds);
             }
             Part::Soak => {
                 setup::lab(Kernel::chosen())?;

@@ -101,7 +101,8 @@ pub fn recall(past: &IncidentHistory, target: Option<Target>) -> Postmortem {
 
 fn recalled(past: &IncidentHistory, incident: &Incident) -> Finding {
     let mut finding = incident.finding.clone();
-    let (end, run) = (past.end_of(incident), past.run_of(incident));
+    let (lasted, run) = (duration(past, incident), past.run_of(incident));
+    let end = Time(incident.opened.0.saturating_add(lasted).unwrap_or(incident.opened.0));
     let resolution = incident.resolved.as_ref().map(|(_, resolution, _)| *resolution);
     let (kind, outcome) = match resolution {
         Some(Resolution::Recovered) => ("incident.resolved", "it recovered"),
@@ -113,11 +114,10 @@ fn recalled(past: &IncidentHistory, incident: &Incident) -> Finding {
     let victims = list_of(names(&finding.subject));
     let affected = if victims.is_empty() { victims } else { format!(" and affected {victims}") };
     finding.message = format!(
-        "On {}, {} began at {:.0}{affected}; after {} {outcome}.{} The agent last reported: \"{}\"",
+        "On {}, it began at {:.0}{affected}; after {} {outcome}.{} The agent last reported: \"{}\"",
         run.origin.host,
-        finding.verdict.cause,
         incident.opened.0,
-        spoken(duration(past, incident)),
+        spoken(lasted),
         incident.phases_in_words(),
         finding.message
     );
@@ -127,8 +127,8 @@ fn recalled(past: &IncidentHistory, incident: &Incident) -> Finding {
         evidence.retain(|it| it.kind != "probe.result");
         evidence.push(Evidence::new(Some(*time), "probe.result", format!("Probe: {result}")));
     }
-    evidence.sort_by_key(|it| it.time);
     evidence.push(Evidence::new(Some(end), kind, outcome));
+    evidence.sort_by_key(|it| it.time);
     evidence.extend(loads(past, incident).map(|text| Evidence::new(None, "nfs.activity", text)));
     if incident.has_healed() {
         next_steps.clear();

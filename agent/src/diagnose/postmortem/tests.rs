@@ -230,7 +230,8 @@ fn the_past_is_told_in_order_with_what_a_probe_found_and_no_needless_advice() {
         (40, "incident.opened", incident("b", "port-down", "critical")),
     ]);
     let [healed, open] = &recall(&past, None).findings[..] else { panic!("not two findings") };
-    let start = "On client, peer-unreachable began at 2026-03-01T03:00:00Z and affected /data; after 20 s it recovered.";
+    let start =
+        "On client, it began at 2026-03-01T03:00:00Z and affected /data; after 20 s it recovered.";
     assert!(healed.message.starts_with(start), "{}", healed.message);
     assert_eq!(healed.verdict.evidence[0].message, "Probe: Only IP answers.");
     assert!(healed.verdict.next_steps.is_empty());

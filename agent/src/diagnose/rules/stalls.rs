@@ -2,6 +2,7 @@
 //! while little or nothing on the port makes progress.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::counted_errors::one_of;
@@ -9,7 +10,7 @@ use super::counters::rise;
 use super::{Context, routes};
 use crate::diagnose::problem::Problem;
 use crate::diagnose::signal::{Signal, Strength};
-use crate::diagnose::state::{PortId, QpRecord, common_to, port_of};
+use crate::diagnose::state::{CONNECTION_LIMIT, PortId, QpRecord, common_to, port_of};
 use crate::knowledge::counters::CounterKind::{self, *};
 use crate::model::*;
 
@@ -33,7 +34,11 @@ const NO_ANSWER: Hypothesis = Hypothesis::likely(
 pub struct Stalls {
     alone: HashMap<PortId, Streak>,
     beside_traffic: HashMap<PortId, Streak>,
+    disconnects: Disconnects,
 }
+
+/// When each service last closed a connection whose QP is unknown, as it is without module BTF.
+type Disconnects = HashMap<SocketAddr, Mono>;
 
 /// Readings in a row that show the same.
 #[derive(Clone, Copy)]
@@ -90,6 +95,7 @@ fn only_activity(entry: &Entry) -> Option<CounterKind> {
 impl Stalls {
     pub fn apply(&mut self, context: &mut Context) {
         let (entry, limit) = (context.entry, context.state.stall_after());
+        self.note_disconnect(entry, context.now);
         let (Event::PortCounters(reading), Some(port)) = (&entry.event, port_of(&entry.subject))
         else {
             return;
@@ -117,12 +123,33 @@ impl Stalls {
             streak.readings >= FEWEST_READINGS * times
                 && streak.last.since(streak.since) >= limit.saturating_mul(times)
         };
-        let signal = match (alone, beside) {
-            (Some(streak), _) if has_lasted(&streak, 1) => stall(streak, context),
-            (None, Some(streak)) if has_lasted(&streak, 3) => stall_beside_traffic(streak, context),
-            _ => None,
+        let (streak, judge): (_, fn(Streak, &Context) -> Option<Signal>) = match (alone, beside) {
+            (Some(streak), _) if has_lasted(&streak, 1) => (streak, stall),
+            (None, Some(streak)) if has_lasted(&streak, 3) => (streak, stall_beside_traffic),
+            _ => return,
         };
+        let signal =
+            abandoned(streak, &self.disconnects, context).or_else(|| judge(streak, context));
         context.signals.extend(signal);
+    }
+
+    fn note_disconnect(&mut self, entry: &Entry, now: Mono) {
+        match (&entry.event, entry.subject.endpoint()) {
+            (Event::CmEvent(CmNotice { event: CmEvent::DISCONNECTED, .. }), Some(service))
+                if entry.subject.qp.is_none() && self.disconnects.len() < CONNECTION_LIMIT =>
+            {
+                self.disconnects.insert(service, now);
+            }
+            (Event::CmEvent(CmNotice { event: CmEvent::ESTABLISHED, .. }), Some(service)) => {
+                self.disconnects.remove(&service);
+            }
+            // It is needed for as long as the retries go on.
+            (Event::Tick, _) => self.disconnects.retain(|_, when| {
+                now.since(*when) < DISCONNECT
+                    || self.beside_traffic.values().any(|it| now.since(it.last) < DISCONNECT)
+            }),
+            _ => {}
+        }
     }
 }
 
@@ -162,21 +189,21 @@ fn suspects<'a>(kind: CounterKind, device: &Device, context: &Context<'a>) -> Ve
 }
 
 /// Programs' QPs whose peer disconnected as the retries began, and that their owner has left as they were.
-fn abandoned<'a>(streak: Streak, device: &Device, context: &Context<'a>) -> Vec<&'a QpRecord> {
+fn abandoned(streak: Streak, disconnects: &Disconnects, context: &Context) -> Option<Signal> {
+    let device = context.entry.subject.device.as_ref().filter(|_| streak.kind == Retry)?;
     let is_abandoned = |qp: &&QpRecord| {
-        let closed_then = qp.closed.is_some_and(|when| when.after(DISCONNECT) >= streak.since);
+        let closed = qp.closed.or_else(|| disconnects.get(&qp.subject.endpoint()?).copied());
+        let closed_then = closed.is_some_and(|when| when.after(DISCONNECT) >= streak.since);
         closed_then && qp.subject.pid().is_some() && qp.drained.is_none() && qp.gone.is_none()
     };
-    context.state.qps_on(device).filter(|_| streak.kind == Retry).filter(is_abandoned).collect()
+    let qps: Vec<&QpRecord> = context.state.qps_on(device).filter(is_abandoned).collect();
+    qps.first()?;
+    let hypothesis = Hypothesis::likely(Cause::PeerClosed, &[]);
+    signal(streak, &qps, hypothesis, Problem::SendsAfterDisconnect, context)
 }
 
 fn stall(streak: Streak, context: &Context) -> Option<Signal> {
     let device = context.entry.subject.device.as_ref()?;
-    let abandoned = abandoned(streak, device, context);
-    if !abandoned.is_empty() {
-        let hypothesis = Hypothesis::likely(Cause::PeerClosed, &[]);
-        return signal(streak, &abandoned, hypothesis, Problem::SendsAfterDisconnect, context);
-    }
     let not_ready = Hypothesis::likely(Cause::ReceiverNotReady, &[]);
     let (hypothesis, problem) = match streak.kind {
         PeerNotReady => (not_ready, Problem::PeerHasNoReceive),
@@ -203,9 +230,6 @@ fn query_programs(context: &mut Context) {
 /// Kernel consumers give up after a few retries, so those that go on beside other traffic are a program's.
 fn stall_beside_traffic(streak: Streak, context: &Context) -> Option<Signal> {
     let device = context.entry.subject.device.as_ref()?;
-    if !abandoned(streak, device, context).is_empty() {
-        return stall(streak, context);
-    }
     let mut qps = suspects(Retry, device, context);
     qps.retain(|qp| qp.subject.pid().is_some() && !qp.makes_progress());
     // If the port has no other peer, the other traffic comes from that very host.

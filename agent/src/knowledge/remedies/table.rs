@@ -110,7 +110,7 @@ pub const REMEDIES: &[Row] = &[
         .fix("Restart the server's service if it has stopped. If it runs, and the errors come under load, compare connRDMABufNum and connRDMABufSize with the memory of both ends."),
     row(&[ModuleMismatch], &[Runs(BeeGfs)])
         .fix("Set OFED_INCLUDE_PATH in /etc/beegfs/beegfs-client-autobuild.conf to the headers of the running RDMA stack, and rebuild the client."),
-    row(&[NoListener], &[Runs(Nvme)]).fix("On the target, enable an rdma port with this address and service id, and add the subsystem to it."),
+    row(&[NoListener], &[Runs(Nvme)]).fix("On the target, enable an rdma port with this address and service id, and add the subsystem to it. Linux has them in /sys/kernel/config/nvmet/ports."),
     row(&[NoDevice], &[Runs(Nvme)]).fix("Use an address that is configured on an interface of an RDMA device, and load that device's driver first."),
     row(&[ModuleMissing], &[Runs(Nvme)])
         .check(&["modprobe -v -n nvme-rdma, or nvmet-rdma on a target"])
@@ -148,5 +148,8 @@ pub const REMEDIES: &[Row] = &[
     row(&[RouteUnresolved], &[On(Ethernet)]).check(&["ip route get {peer}"]).fix("Add a route to the peer through the RDMA interface."),
     row(&[MtuMismatch], &[On(InfiniBand)]).fix("Use the smaller MTU of the two ports. For IPoIB, set one mode and one MTU on every host."),
     row(&[PortDown], &[On(InfiniBand)]).check(&["ibstat"]).fix("Check the cable and the switch port. Polling means that no link partner answers; Disabled, that the port was switched off."),
+    row(&[PortDown], &[On(Ethernet)]).fix("If the interface has been set down: ip link set {netdev} up. Otherwise check the cable and the switch port."),
+    row(&[ManagementQpError], &[Driver("rxe")])
+        .fix("Stop what uses the device, and unmount what you can. Then: rdma link delete {device} && rdma link add {device} type rxe netdev {netdev}. Under a hung mount that can hang too, and then only a reboot helps."),
     row(&[DeviceFatal, DeviceWarning], &[HasPciAddress]).check(&["dmesg | grep {pci} | tail -50; lspci -vv -s {pci}; devlink health show"]),
 ];

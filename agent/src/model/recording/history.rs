@@ -58,7 +58,7 @@ impl Incident {
         };
         match String::from_iter(later.iter().map(phase)) {
             later if later.is_empty() => later,
-            later => format!(" At first it was {cause} ({confidence}){later}."),
+            later => format!(" At first the verdict was {cause} ({confidence}){later}."),
         }
     }
 

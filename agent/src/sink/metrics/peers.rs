@@ -12,6 +12,8 @@ const SERIES_LIMIT: usize = 16;
 /// A peer is heard from for this long after it answered.
 const HEARD_FOR: Duration = Duration::from_secs(15);
 const HEARD_LIMIT: usize = 16_384;
+/// Of one incident's further peers. Two show that the fault is not one peer's, and leave room for other rails.
+const PEERS_A_RAIL: usize = 2;
 
 #[derive(Default)]
 pub struct Peers {
@@ -19,6 +21,8 @@ pub struct Peers {
     own: OwnAddresses,
     /// The open incidents that are not muted, by id.
     incidents: BTreeMap<String, (Cause, Subject)>,
+    /// One incident holds all the peers that a job lost. These are from its events, each with its rail.
+    lost: BTreeMap<String, BTreeMap<Peer, String>>,
     /// When each answered, and on which rail.
     heard: BTreeMap<Peer, (Mono, String)>,
 }
@@ -37,7 +41,16 @@ impl Peers {
             self.heard.extend(entry.subject.peer.map(heard));
         }
         match (&entry.event, entry.incident.clone()) {
-            (Event::Tick, _) => self.heard.retain(|_, (when, _)| now.since(*when) < HEARD_FOR),
+            (Event::Tick, _) => {
+                self.heard.retain(|_, (when, _)| now.since(*when) < HEARD_FOR);
+                self.lost.retain(|id, _| self.incidents.contains_key(id));
+            }
+            (Event::CompletionError(_) | Event::QpListed(_), Some(id)) => {
+                let (lost, rail) = (self.lost.entry(id).or_default(), rail(&entry.subject));
+                if lost.values().filter(|known| **known == rail).count() < PEERS_A_RAIL {
+                    lost.extend(entry.subject.peer.map(|peer| (peer.host(), rail)));
+                }
+            }
             (Event::IncidentOpened(verdict) | Event::IncidentUpdated(verdict), Some(id))
                 if !is_muted =>
             {
@@ -56,9 +69,8 @@ impl Peers {
             ["peer", "host", "rail"],
             self.own.iter().map(|(name, port)| ([name.to_string(), host(), port.to_string()], 1)),
         );
-        let blames = self.incidents.values().filter(|(cause, _)| cause.blames_the_peer());
-        let blamed: BTreeMap<Peer, (Cause, String)> =
-            blames.filter_map(|(cause, it)| Some((it.peer?.host(), (*cause, rail(it))))).collect();
+        let blames = self.blames();
+        let blamed: BTreeSet<Peer> = blames.iter().map(|(peer, ..)| *peer).collect();
         page.single(
             "peers_blamed",
             "How many peers the open incidents blame, muted ones aside.",
@@ -68,11 +80,11 @@ impl Peers {
             "peer_blamed",
             "1 for each of the first 16 of them. The host and the rail are this agent's.",
             ["peer", "cause", "host", "rail"],
-            blamed.iter().take(SERIES_LIMIT).map(|(peer, (cause, rail))| {
+            blames.iter().take(SERIES_LIMIT).map(|(peer, cause, rail)| {
                 ([peer.to_string(), cause.to_string(), host(), rail.clone()], 1)
             }),
         );
-        let heard = || self.heard.iter().filter(|(peer, _)| !blamed.contains_key(peer));
+        let heard = || self.heard.iter().filter(|(peer, _)| !blamed.contains(peer));
         page.single(
             "peers_heard",
             "How many other peers answered an NFS request or made a connection in the last 15 s.",
@@ -98,6 +110,23 @@ impl Peers {
             ["host", "rail", "cause"],
             faults.into_iter().map(|labels| (labels, 1)),
         );
+    }
+
+    /// Each peer once, with its cause and rail. Those that the incidents are named after come first.
+    fn blames(&self) -> Vec<(Peer, Cause, String)> {
+        let incidents = || self.incidents.iter().filter(|(_, (cause, _))| cause.blames_the_peer());
+        let named =
+            incidents().filter_map(|(_, (cause, it))| Some((it.peer?.host(), *cause, rail(it))));
+        let further =
+            incidents().filter(|(_, (_, it))| it.peer.is_some()).flat_map(|(id, (cause, _))| {
+                self.lost
+                    .get(id)
+                    .into_iter()
+                    .flatten()
+                    .map(|(peer, rail)| (*peer, *cause, rail.clone()))
+            });
+        let mut seen = BTreeSet::new();
+        named.chain(further).filter(|(peer, ..)| seen.insert(*peer)).collect()
     }
 
     /// A device's fault is that of all its ports.

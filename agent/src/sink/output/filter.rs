@@ -67,6 +67,7 @@ fn names_owner(name: &str, owner: &Owner) -> bool {
     const SHORT_ID: usize = 12;
     let Owner { pid, comm, module, cgroup, container, pod, job, controller } = owner;
     [cgroup, pod, job, controller].into_iter().flatten().any(|own| own == name)
+        || job.as_deref().is_some_and(|job| name.strip_prefix("job:") == Some(job))
         || pid.is_some_and(|pid| name.parse() == Ok(pid))
         || module.as_ref().is_some_and(|module| *module == name.replace('-', "_"))
         || comm
