@@ -83,21 +83,15 @@ fn slow_storage_and_then_too_few_threads() {
     let _load = load(&client, "/mnt/other", 12, "4k");
     readings(&watch, 5);
 
-    let faults: [(&str, &str, [&dyn Fn(); 2]); 2] = [
-        (
-            "Slow storage",
-            "They wait in",
-            [&|| server.set_disk_delay(400), &|| server.set_disk_delay(30)],
-        ),
-        (
-            "Too few nfsd threads",
-            "It had 12 threads",
-            [&|| drop(server.sh("rpc.nfsd 1")), &|| drop(server.sh("rpc.nfsd 12"))],
-        ),
+    let slow_disk = |on: bool| server.set_disk_delay(if on { 400 } else { 30 });
+    let one_thread = |on: bool| drop(server.sh(if on { "rpc.nfsd 1" } else { "rpc.nfsd 12" }));
+    let faults = [
+        ("Slow storage", "They wait in", &slow_disk as &dyn Fn(bool)),
+        ("Too few nfsd threads", "It had 12 threads", &one_thread),
     ];
-    for (round, (fault, reason, [begin, end])) in faults.into_iter().enumerate() {
+    for (round, (fault, reason, switch)) in faults.into_iter().enumerate() {
         watch.expect(&format!("{fault} under NFS writes, `--confirm`"), "server-slow");
-        begin();
+        switch(true);
         let likely = json!({"cause": "server-slow", "confidence": "likely", "severity": "warning"});
         let named = |watch: &Watch| {
             wait_until(fault, || {
@@ -106,7 +100,7 @@ fn slow_storage_and_then_too_few_threads() {
         };
         let (near, own) = (named(&watch), named(&far));
         assert!(near["mounts"] == json!(["/mnt/other"]) && says(&own, reason), "{near:#} {own:#}");
-        end();
+        switch(false);
         wait_for_the_end(&watch, &near);
         wait_for_the_end(&far, &own);
     }

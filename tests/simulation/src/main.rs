@@ -63,9 +63,8 @@ impl Faults {
 
     fn connects(&self, ends: [usize; 2], rail: usize) -> bool {
         ends.into_iter().all(|host| {
-            !self.dead.contains(&host)
-                && !self.down.contains(&(host, rail))
-                && !(self.is_cut_off && host == CUT_OFF_NODE)
+            let is_cut_off = self.is_cut_off && host == CUT_OFF_NODE;
+            !(is_cut_off || self.dead.contains(&host) || self.down.contains(&(host, rail)))
         })
     }
 
