@@ -1,6 +1,6 @@
 //! The checks that a change must pass.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use lab::{Kernel, host};
 
 use crate::{cargo, dist, ebpf, setup, step};
@@ -12,8 +12,24 @@ const SAMPLES: [(Kernel, &[&str]); 3] = [
     (Kernel::V7_3, &["nfs_client::server_killed_under_writes"]),
 ];
 
-/// The model adapter's scenarios expect the log lines and counters of the default kernel's mlx5.
-const ALL_ON_SOFT_ROCE: &[&str] = &["--skip", "adapter::"];
+/// Left to `--all-kernels`, to keep the default run short.
+const COSTLY: &[&str] = &[
+    "fleet::containers::the_image",
+    "fleet::packages::the_rpm_installs",
+    "fleet::service::each_capability",
+    "fleet::slurm::",
+];
+
+/// The model adapter's scenarios expect the log lines and counters of the default kernel's mlx5. The
+/// others here test programs that no kernel matters to.
+const ON_ONE_KERNEL: &[&str] = &[
+    "adapter::",
+    "fleet::alerts::",
+    "fleet::containers::the_daemonset",
+    "fleet::packages::the_rpm",
+    "fleet::slurm::",
+    "fleet::sql::",
+];
 
 pub fn everything(all_kernels: bool, in_the_lab: bool) -> Result<()> {
     setup::packages(&[setup::BUILD, &["chromium"]].concat())?;
@@ -31,11 +47,23 @@ pub fn everything(all_kernels: bool, in_the_lab: bool) -> Result<()> {
     }
     dist::build()?;
     setup::lab(Kernel::V6_12)?;
-    run(Kernel::V6_12, &[])?;
-    for (kernel, sample) in SAMPLES {
-        run(kernel, if all_kernels { ALL_ON_SOFT_ROCE } else { sample })?;
+    let first = (Kernel::V6_12, all_but(if all_kernels { &[] } else { COSTLY }));
+    let others = SAMPLES.map(|(kernel, sample)| {
+        (kernel, if all_kernels { all_but(ON_ONE_KERNEL) } else { sample.to_vec() })
+    });
+    let mut failed = Vec::new();
+    for (kernel, filters) in [first].into_iter().chain(others) {
+        if let Err(error) = run(kernel, &filters) {
+            eprintln!("{error:#}");
+            failed.push(kernel.series);
+        }
     }
+    ensure!(failed.is_empty(), "the scenarios failed on Linux {}", failed.join(" and "));
     Ok(())
+}
+
+fn all_but(names: &[&'static str]) -> Vec<&'static str> {
+    names.iter().flat_map(|name| ["--skip", name]).collect()
 }
 
 pub fn scenarios(kernel: Kernel, names: &[String]) -> Result<()> {

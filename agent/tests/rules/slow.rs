@@ -78,6 +78,18 @@ fn each_cause_is_told_by_its_own_sign_and_resolves() {
 }
 
 #[test]
+fn a_sign_that_comes_late_replaces_the_guess_and_stays() {
+    let mut host = busy_host();
+    host.write(4, SLOW);
+    assert_eq!(host.verdicts(), ["server-slow possible"]);
+    host.on_port(json!({"type": "port.traffic", "interval_ms": 1000, "pauses": {"received": 50_000, "sent": 0}}));
+    for readings in [1, 12] {
+        host.write(readings, SLOW);
+        assert_eq!(host.verdicts(), ["congestion possible"]);
+    }
+}
+
+#[test]
 fn more_or_other_work_is_no_slowdown() {
     let full_load = Writes(10_000, 8192, 30, 2);
     let deeper_queue = Writes(2500, 8192, 0, 64);

@@ -62,7 +62,7 @@ struct Spell {
     last: Mono,
     /// What a probe measured.
     round_trip: Option<Duration>,
-    /// The surest verdict so far. It stays, so that the incident does not go back and forth.
+    /// The surest verdict so far. One with a known reason stays, so that the incident does not go back and forth.
     verdict: Option<(Hypothesis, SlowReason)>,
 }
 
@@ -210,8 +210,9 @@ impl Spell {
             None => self.server_or_path(worst, comparisons),
         };
         let hypothesis = hypothesis(reason, context.state.is_only_peer(&entry.subject));
-        self.verdict.take_if(|(known, _)| {
-            known.cause == hypothesis.cause && known.confidence == hypothesis.confidence
+        self.verdict.take_if(|(known, why)| {
+            matches!(why, SlowReason::Unknown)
+                || known.cause == hypothesis.cause && known.confidence == hypothesis.confidence
                 || known.confidence < hypothesis.confidence
         });
         let (hypothesis, reason) = *self.verdict.get_or_insert((hypothesis, reason));
