@@ -30,7 +30,8 @@ fn pause_frames_beside_slow_writes_are_congestion() {
     readings(&watch, 4);
 
     watch.expect("mlx5: pause frames beside slow writes", "congestion");
-    server.set_disk_delay(200);
+    // Under emulation a healthy write takes up to 100 ms.
+    server.set_disk_delay(900);
     wait_until("an incident", || {
         client.adapter(0).add_to_link_counter(LinkCounter::PausesReceived, 10_000);
         watch.incidents().pop()
