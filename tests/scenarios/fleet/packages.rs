@@ -55,13 +55,13 @@ fn the_rpm_installs_starts_and_goes_cleanly() {
     client.boot_systemd();
     // Debian's rpm does not know that the guest has a shell.
     client.sh(&format!(
-        "rpm --install --force-debian --nodeps {}; systemctl enable --now rdmatrace",
+        "rpm --install --nodeps {}; systemctl enable --now rdmatrace",
         share(&client, &package(".rpm"))
     ));
     assert_ne!(client.sh("ps -o uid= -p $(systemctl show -P MainPID rdmatrace)"), "0");
     client.sh("ip link set eth0 down");
     client.until("sleep 1; journalctl -q RDMATRACE_CAUSE=port-down | grep -q .");
-    client.sh("rpm --erase --force-debian rdmatrace; test ! -e /usr/bin/rdmatrace");
+    client.sh("rpm --erase rdmatrace; test ! -e /usr/bin/rdmatrace");
     assert_eq!(client.run("systemctl is-active rdmatrace").stdout.trim(), "inactive");
 }
 

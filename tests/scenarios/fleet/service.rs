@@ -10,7 +10,6 @@ use super::{failed_hooks, json_lines, package, packaging, share};
 #[test]
 fn the_packaged_service_reports_a_hung_mount() {
     let (client, server) = Lab::pair();
-    let monitoring = Monitoring::start(&client.lab.share(), &["server"], "2s").unwrap();
     server.start_nfs();
     client.boot_systemd();
     let install = format!("dpkg -i {}", share(&client, &package(".deb")));
@@ -28,6 +27,9 @@ fn the_packaged_service_reports_a_hung_mount() {
     client.sh("mkdir /mnt/data/below; mount -t tmpfs below /mnt/data/below");
     let _writer = client.keep_writing("/mnt/data");
     let _relay = server.relay_metrics(CLIENT);
+    // Before the first page, Prometheus would take the agent for down.
+    server.until("sleep 1; test -e /share/server");
+    let monitoring = Monitoring::start(&client.lab.share(), &["server"], "2s").unwrap();
     wait_until("a scrape", || {
         (monitoring.query("rdmatrace_port_state==4").len() == 1).then_some(())
     });
