@@ -73,38 +73,51 @@ fn a_lossy_path_and_then_a_slow_one() {
     client.sh("grep -q 'requests/s' /tmp/page.html");
 }
 
-#[test]
-fn slow_storage_and_then_too_few_threads() {
+/// Loads a server that has a thread for each writer, until `switch` makes it slow. `reason` is in its own verdict.
+fn a_slow_server_is_named_on_both_hosts(
+    fault: &str,
+    (writers, disk_ms): (u32, u32),
+    switch: impl Fn(&Guest, bool),
+    reason: &str,
+) {
     let (client, server) = Lab::pair();
-    server.start_nfs_on_a_slow_disk(30);
-    server.sh("rpc.nfsd 12");
+    server.start_nfs_on_a_slow_disk(disk_ms);
+    server.sh(&format!("rpc.nfsd {writers}"));
     client.mount_export("other", "vers=4.2,rdma,port=20049");
-    let (watch, far) = (client.watch("--all --confirm"), server.watch(""));
-    let _load = load(&client, "/mnt/other", 12, "4k");
+    let _load = load(&client, "/mnt/other", writers, "4k");
+    server.until(&format!("sleep 1; test -s /srv/other/{writers}"));
+    // Under emulation a write must take seconds to stand out, which is no stall here.
+    let (watch, far) =
+        (client.watch("--all --confirm --stall-after 30s"), server.watch("--stall-after 30s"));
     readings(&watch, 5);
 
-    let slow_disk = |on: bool| server.set_disk_delay(if on { 400 } else { 30 });
-    let one_thread = |on: bool| drop(server.sh(if on { "rpc.nfsd 1" } else { "rpc.nfsd 12" }));
-    let faults = [
-        ("Slow storage", "They wait in", &slow_disk as &dyn Fn(bool)),
-        ("Too few nfsd threads", "It had 12 threads", &one_thread),
-    ];
-    for (round, (fault, reason, switch)) in faults.into_iter().enumerate() {
-        watch.expect(&format!("{fault} under NFS writes, `--confirm`"), "server-slow");
-        switch(true);
-        let likely = json!({"cause": "server-slow", "confidence": "likely", "severity": "warning"});
-        let named = |watch: &Watch| {
-            wait_until(fault, || {
-                watch.incidents().into_iter().nth(round).filter(|it| has(it, &likely))
-            })
-        };
-        let (near, own) = (named(&watch), named(&far));
-        assert!(near["mounts"] == json!(["/mnt/other"]) && says(&own, reason), "{near:#} {own:#}");
-        switch(false);
-        wait_for_the_end(&watch, &near);
-        wait_for_the_end(&far, &own);
-    }
-    assert_eq!([watch.stop().len(), far.stop().len()], [2, 2]);
+    watch.expect(&format!("{fault} under NFS writes, `--confirm`"), "server-slow");
+    switch(&server, true);
+    let likely = json!({"cause": "server-slow", "confidence": "likely", "severity": "warning"});
+    let (near, own) = (watch.wait_for(likely.clone()), far.wait_for(likely));
+    assert!(near["mounts"] == json!(["/mnt/other"]) && says(&own, reason), "{near:#} {own:#}");
+    switch(&server, false);
+    wait_for_the_end(&watch, &near);
+    wait_for_the_end(&far, &own);
+    assert_eq!([watch.stop().len(), far.stop().len()], [1, 1]);
+}
+
+#[test]
+fn slow_storage() {
+    let switch = |server: &Guest, on| server.set_disk_delay(if on { 700 } else { 10 });
+    a_slow_server_is_named_on_both_hosts("Slow storage", (4, 10), switch, "They wait in");
+}
+
+#[test]
+fn too_few_nfsd_threads() {
+    let switch =
+        |server: &Guest, on| drop(server.sh(if on { "rpc.nfsd 1" } else { "rpc.nfsd 24" }));
+    a_slow_server_is_named_on_both_hosts(
+        "Too few nfsd threads",
+        (24, 150),
+        switch,
+        "It had 24 threads",
+    );
 }
 
 #[test]

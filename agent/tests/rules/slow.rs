@@ -111,6 +111,49 @@ fn more_or_other_work_is_no_slowdown() {
 }
 
 #[test]
+fn a_milder_slowdown_counts_only_beside_loss_that_is_new() {
+    let (mild, loss) = (Writes(700, 8192, 0, 7), &[("packet_seq_err", 100)]);
+    let mut host = busy_host();
+    host.work(2, USUAL, NONE, loss);
+    host.work(6, Writes(1600, 8192, 0, 3), NONE, loss);
+    host.assert_silent();
+    host.work(3, mild, NONE, loss);
+    assert_eq!(host.verdicts(), ["packet-loss likely"]);
+
+    let mut lossless = busy_host();
+    lossless.write(10, mild);
+    lossless.assert_silent();
+
+    let mut always_lossy = Host::with("mlx5", "Ethernet", 1);
+    always_lossy.mount_nfs();
+    always_lossy.work(6, USUAL, NONE, loss);
+    always_lossy.work(10, mild, NONE, loss);
+    always_lossy.assert_silent();
+}
+
+#[test]
+fn the_beginning_of_a_slowdown_is_not_learnt_as_usual_unless_it_lasts() {
+    for (mild_readings, verdicts) in [(6, &["server-slow possible"][..]), (60, &[])] {
+        let mut host = busy_host();
+        host.write(mild_readings, Writes(700, 8192, 0, 7));
+        host.write(3, Writes(400, 8192, 0, 12));
+        assert_eq!(host.verdicts(), verdicts);
+
+        let mut server = Host::with("mlx5", "Ethernet", 1);
+        for (readings, operations) in [(6, 3000), (mild_readings, 1500), (3, 900)] {
+            for _ in 0..readings {
+                server.on_port(
+                    json!({"type": "nfsd.activity", "interval_ms": 5000, "operations": operations,
+                    "bytes": operations * 8192, "threads": 8, "busy_percent": 100}),
+                );
+                server.wait(5);
+            }
+        }
+        assert_eq!(server.verdicts().len(), verdicts.len());
+    }
+}
+
+#[test]
 fn congestion_marks_that_were_there_before_are_not_the_cause() {
     let mut host = Host::with("mlx5", "Ethernet", 1);
     host.mount_nfs();

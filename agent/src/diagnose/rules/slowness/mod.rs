@@ -27,6 +27,9 @@ const SLOW_READINGS: u32 = 3;
 const PAUSE: Duration = Duration::from_secs(15);
 /// Slow readings further apart than this are not one slowdown.
 const LONGEST_GAP: Duration = Duration::from_secs(30);
+/// Packet loss or a mild slowdown becomes usual only after this long. Learnt at once, the beginning of
+/// a slowdown would hide the rest.
+const SETTLING: Duration = Duration::from_secs(120);
 /// The port's pause frames are read at every so many slow readings.
 const PAUSES_EVERY: u32 = 4;
 /// A request takes a few round trips. So the path is to blame if one takes this share of the delay,
@@ -53,6 +56,10 @@ struct Mount {
     slow: Option<Spell>,
     /// When its requests last took their usual time.
     was_usual: Option<Mono>,
+    /// When it last worked over a port that lost no packets.
+    was_lossless: Option<Mono>,
+    /// When it was last not even mildly slow.
+    was_fast: Option<Mono>,
 }
 
 /// Slow readings in a row.
@@ -85,7 +92,7 @@ impl Slowness {
         match &entry.event {
             Event::NfsActivity(_) => self.pending.push(entry.clone()),
             Event::NfsdActivity(activity) => {
-                context.signals.extend(self.nfsd.judge(entry, activity))
+                context.signals.extend(self.nfsd.judge(entry, activity, context.now))
             }
             Event::PortCounters(_) | Event::PortTraffic(_) => {
                 let signs = port_of(&entry.subject).and_then(|port| self.ports.get_mut(&port));
@@ -136,7 +143,8 @@ impl Slowness {
             mount.server = Some(server);
             let mut signs = port_of(&entry.subject).map(|port| self.ports.entry(port).or_default());
             signs.iter_mut().for_each(|signs| signs.expire(context.now));
-            let comparisons = mount.compare(activity, servers[&server], context.now);
+            let is_lossy = signs.as_deref().is_some_and(PortSigns::loses_packets);
+            let comparisons = mount.compare(activity, servers[&server], is_lossy, context.now);
             match &mut mount.slow {
                 Some(spell) if spell.last == context.now => {
                     if spell.readings % PAUSES_EVERY == 1 {
@@ -164,6 +172,7 @@ impl Mount {
         &mut self,
         activity: &NfsActivity,
         of_server: Operations,
+        is_lossy: bool,
         now: Mono,
     ) -> Vec<Comparison> {
         use RequestKind::*;
@@ -177,7 +186,12 @@ impl Mount {
             Some(Comparison { kind, now, usual: self.usual.get(&(kind, size_class(own)))?.get()? })
         }));
         let was_slow = self.slow.as_ref().is_some_and(|spell| spell.readings >= SLOW_READINGS);
-        let is_slow = |it: &Comparison| it.now.is_slow(it.usual, was_slow);
+        if !is_lossy && !comparisons.is_empty() {
+            self.was_lossless = Some(now);
+        }
+        let is_recent = |when: Option<Mono>| when.is_some_and(|when| now.since(when) < SETTLING);
+        let has_new_loss = is_lossy && is_recent(self.was_lossless);
+        let is_slow = |it: &Comparison| it.now.is_slow(it.usual, was_slow || has_new_loss);
         comparisons.sort_by_key(|it| std::cmp::Reverse((is_slow(it), it.now.latency())));
         if comparisons.first().is_some_and(is_slow) {
             let spell = self.slow.get_or_insert_default();
@@ -187,7 +201,12 @@ impl Mount {
         self.was_usual = Some(now);
         // One good reading does not end a slowdown, and what comes meanwhile is not yet usual.
         self.slow.take_if(|spell| !was_slow || now.since(spell.last) >= PAUSE);
-        for (kind, own, sample) in samples.filter(|_| self.slow.is_none()) {
+        let is_mildly_slow = comparisons.iter().any(|it| it.now.is_slow(it.usual, true));
+        if !is_mildly_slow {
+            self.was_fast = Some(now);
+        }
+        let is_settling = has_new_loss || is_mildly_slow && is_recent(self.was_fast);
+        for (kind, own, sample) in samples.filter(|_| self.slow.is_none() && !is_settling) {
             self.usual.entry((kind, size_class(own))).or_default().learn(own, sample);
         }
         comparisons

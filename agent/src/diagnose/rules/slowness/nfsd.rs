@@ -1,14 +1,15 @@
 //! This host's NFS server is slow if no thread is idle, and it still gets far less done than usual.
 
 use super::usual::Average;
-use super::{PAUSE, SLOW_READINGS};
+use super::{PAUSE, SETTLING, SLOW_READINGS};
 use crate::diagnose::problem::Problem;
 use crate::diagnose::signal::{Scope, Signal, Strength};
-use crate::model::{Cause, Entry, Hypothesis, NfsdActivity, per_second};
+use crate::model::{Cause, Entry, Hypothesis, Mono, NfsdActivity, per_second};
 
 const BUSY_PERCENT: u32 = 80;
 /// Of both requests and bytes: larger requests alone lower only the first.
 const SHARE_OF_USUAL: f64 = 1.0 / 3.0;
+const MILD_SHARE: f64 = 2.0 / 3.0;
 
 #[derive(Default)]
 pub struct Nfsd {
@@ -17,21 +18,30 @@ pub struct Nfsd {
     /// How many threads it had when it was last as fast as usual.
     threads: u32,
     slow_readings: u32,
+    /// When it was last not even mildly slow.
+    was_fast: Mono,
 }
 
 impl Nfsd {
-    pub fn judge(&mut self, entry: &Entry, activity: &NfsdActivity) -> Option<Signal> {
+    pub fn judge(&mut self, entry: &Entry, activity: &NfsdActivity, now: Mono) -> Option<Signal> {
         let [requests, bytes] =
             [activity.operations, activity.bytes].map(|it| per_second(it, activity.interval_ms));
-        let is_slow = |&(usual_requests, usual_bytes): &(f64, f64)| {
+        let usual = self.requests.get().zip(self.bytes.get());
+        let is_down_to = |share: f64, (usual_requests, usual_bytes): (f64, f64)| {
             activity.busy_percent >= BUSY_PERCENT
-                && requests <= usual_requests * SHARE_OF_USUAL
-                && bytes <= usual_bytes * SHARE_OF_USUAL
+                && requests <= usual_requests * share
+                && bytes <= usual_bytes * share
         };
-        let Some((usual, _)) = self.requests.get().zip(self.bytes.get()).filter(is_slow) else {
+        let Some((usual, _)) = usual.filter(|&it| is_down_to(SHARE_OF_USUAL, it)) else {
+            self.slow_readings = 0;
+            if !usual.is_some_and(|it| is_down_to(MILD_SHARE, it)) {
+                self.was_fast = now;
+            } else if now.since(self.was_fast) < SETTLING {
+                return None;
+            }
             self.requests.learn(requests);
             self.bytes.learn(bytes);
-            (self.threads, self.slow_readings) = (activity.threads, 0);
+            self.threads = activity.threads;
             return None;
         };
         self.slow_readings = self.slow_readings.saturating_add(1);

@@ -73,11 +73,16 @@ impl PortSigns {
         self.usual_congestion.learn(self.congestion());
     }
 
+    pub fn loses_packets(&self) -> bool {
+        let packets = self.sum(Count::Packets);
+        self.lasts(Count::Repeated) && self.sum(Count::Repeated) >= packets / ONE_IN && packets > 0
+    }
+
     /// The reason that the counters give, and their reading.
     pub fn reason(&self) -> Option<(SlowReason, Option<Evidence>)> {
         let traffic = self.traffic.as_ref().map(|(_, traffic, _)| traffic);
-        let (repeated, packets) = (self.sum(Count::Repeated), self.sum(Count::Packets));
-        if self.lasts(Count::Repeated) && repeated >= packets / ONE_IN && packets > 0 {
+        if self.loses_packets() {
+            let (repeated, packets) = (self.sum(Count::Repeated), self.sum(Count::Packets));
             let site = match () {
                 _ if self.sum(Count::Damaged) > 0
                     || traffic.is_some_and(|it| it.fec_errors > Some(0)) =>

@@ -9,7 +9,8 @@ const LEARNING: u32 = 3;
 const MEMORY: u32 = 12;
 /// A reading of fewer requests teaches nothing.
 const FEWEST_REQUESTS: u64 = 5;
-/// A request is slow from this many times its usual time. Once a mount is slow, from the second.
+/// A request is slow from this many times its usual time. The second is enough once a mount is
+/// slow, or beside packet loss that is new.
 const SLOW: f64 = 4.0;
 const STILL_SLOW: f64 = 2.0;
 /// A smaller difference is not worth a warning.
@@ -48,8 +49,8 @@ impl Sample {
         Duration::try_from_secs_f64(self.latency_ms / 1000.0).unwrap_or_default()
     }
 
-    pub fn is_slow(self, usual: Self, was_slow: bool) -> bool {
-        let factor = if was_slow { STILL_SLOW } else { SLOW };
+    pub fn is_slow(self, usual: Self, is_suspected: bool) -> bool {
+        let factor = if is_suspected { STILL_SLOW } else { SLOW };
         self.latency_ms >= (usual.latency_ms * factor).max(usual.latency_ms + NOTICEABLE_MS)
             && self.latency_ms / 1000.0 * self.server_requests >= NOTICEABLE_LOAD
             && self.cost_ms >= usual.cost_ms * factor * 0.75
