@@ -38,10 +38,12 @@ fn the_image_names_a_fault_of_another_container() {
         "exec {podman} run --privileged --pid=host --network=host --read-only \
          -v /sys/kernel/tracing:/sys/kernel/tracing:ro -v /sys/kernel/debug:/sys/kernel/debug:ro rdmatrace"
     )));
-    client.run(&format!(
-        "{podman} run --cidfile /tmp/id --network=host --device /dev/infiniband -v /usr/bin/rping:/rping \
-         --entrypoint /rping rdmatrace -c -a {SERVER} -p 7999 -C 1"
+    // The guest's rping needs the guest's libraries.
+    let rping = client.run(&format!(
+        "{podman} run --cidfile /tmp/id --network=host --device /dev/infiniband -v /usr:/usr:ro \
+         --entrypoint /usr/bin/rping rdmatrace -c -a {SERVER} -p 7999 -C 1"
     ));
+    assert!(rping.stderr.contains("REJECTED"), "{rping:#?}");
     let owner = json!({"comm": "rping", "container": client.sh("cat /tmp/id")});
     watch.wait_for(json!({"type": "incident.opened"}));
     watch.stop_with_one(json!({"cause": "no-listener", "owner": owner, "peer": {"addr": SERVER}}));
