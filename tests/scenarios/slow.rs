@@ -114,7 +114,7 @@ fn too_few_nfsd_threads() {
         |server: &Guest, on| drop(server.sh(if on { "rpc.nfsd 1" } else { "rpc.nfsd 24" }));
     a_slow_server_is_named_on_both_hosts(
         "Too few nfsd threads",
-        (24, 150),
+        (24, 100),
         switch,
         "It had 24 threads",
     );

@@ -25,7 +25,7 @@ const COSTLY: &[&str] = &[
 const ON_ONE_KERNEL: &[&str] = &[
     "adapter::",
     "fleet::alerts::",
-    "fleet::containers::the_daemonset",
+    "fleet::containers::",
     "fleet::packages::the_rpm",
     "fleet::slurm::",
     "fleet::sql::",
@@ -47,12 +47,12 @@ pub fn everything(all_kernels: bool, in_the_lab: bool) -> Result<()> {
     }
     dist::build()?;
     setup::lab(Kernel::V6_12)?;
-    let first = (Kernel::V6_12, all_but(if all_kernels { &[] } else { COSTLY }));
+    let main = (Kernel::V6_12, all_but(if all_kernels { &[] } else { COSTLY }));
     let others = SAMPLES.map(|(kernel, sample)| {
         (kernel, if all_kernels { all_but(ON_ONE_KERNEL) } else { sample.to_vec() })
     });
     let mut failed = Vec::new();
-    for (kernel, filters) in [first].into_iter().chain(others) {
+    for (kernel, filters) in others.into_iter().chain([main]) {
         if let Err(error) = run(kernel, &filters) {
             eprintln!("{error:#}");
             failed.push(kernel.series);

@@ -29,6 +29,16 @@ impl Host {
         }
     }
 
+    fn serve(&mut self, readings: u32, operations: u64, threads: u32) {
+        for _ in 0..readings {
+            self.on_port(
+                json!({"type": "nfsd.activity", "interval_ms": 5000, "operations": operations,
+                "bytes": operations * 8192, "threads": threads, "busy_percent": 100}),
+            );
+            self.wait(5);
+        }
+    }
+
     fn write(&mut self, readings: u32, writes: Writes) {
         self.work(readings, writes, NONE, &[]);
     }
@@ -141,16 +151,20 @@ fn the_beginning_of_a_slowdown_is_not_learnt_as_usual_unless_it_lasts() {
 
         let mut server = Host::with("mlx5", "Ethernet", 1);
         for (readings, operations) in [(6, 3000), (mild_readings, 1500), (3, 900)] {
-            for _ in 0..readings {
-                server.on_port(
-                    json!({"type": "nfsd.activity", "interval_ms": 5000, "operations": operations,
-                    "bytes": operations * 8192, "threads": 8, "busy_percent": 100}),
-                );
-                server.wait(5);
-            }
+            server.serve(readings, operations, 8);
         }
         assert_eq!(server.verdicts().len(), verdicts.len());
     }
+}
+
+#[test]
+fn a_slow_server_says_how_many_threads_it_had() {
+    let mut server = Host::with("mlx5", "Ethernet", 1);
+    for (readings, operations, threads) in [(6, 3000, 24), (1, 2900, 1), (3, 150, 1)] {
+        server.serve(readings, operations, threads);
+    }
+    let message = server.incidents[0]["message"].as_str().unwrap();
+    assert!(message.contains("It had 24 threads"), "{message}");
 }
 
 #[test]

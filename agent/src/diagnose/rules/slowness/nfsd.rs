@@ -17,6 +17,7 @@ pub struct Nfsd {
     bytes: Average,
     /// How many threads it had when it was last as fast as usual.
     threads: u32,
+    latest_threads: u32,
     slow_readings: u32,
     /// When it was last not even mildly slow.
     was_fast: Mono,
@@ -26,6 +27,9 @@ impl Nfsd {
     pub fn judge(&mut self, entry: &Entry, activity: &NfsdActivity, now: Mono) -> Option<Signal> {
         let [requests, bytes] =
             [activity.operations, activity.bytes].map(|it| per_second(it, activity.interval_ms));
+        // A reading in which threads were taken away is still mostly of the time before.
+        let threads = activity.threads.max(self.latest_threads);
+        self.latest_threads = activity.threads;
         let usual = self.requests.get().zip(self.bytes.get());
         let is_down_to = |share: f64, (usual_requests, usual_bytes): (f64, f64)| {
             activity.busy_percent >= BUSY_PERCENT
@@ -41,7 +45,7 @@ impl Nfsd {
             }
             self.requests.learn(requests);
             self.bytes.learn(bytes);
-            self.threads = activity.threads;
+            self.threads = threads;
             return None;
         };
         self.slow_readings = self.slow_readings.saturating_add(1);
