@@ -194,10 +194,10 @@ fn take_turn() -> File {
     }
 }
 
-/// How many labs may run at once.
+/// How many labs may run at once: one more than there are cores, since guests also wait.
 pub fn turns() -> usize {
     let asked = env::var("RDMATRACE_LAB_TURNS").ok().and_then(|turns| turns.parse().ok());
-    asked.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from))
+    asked.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from) + 1)
 }
 
 /// There is no udev, so what it would load is loaded here.

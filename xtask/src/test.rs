@@ -14,10 +14,18 @@ const SAMPLES: [(Kernel, &[&str]); 3] = [
 
 /// Left to `--all-kernels`, to keep the default run short.
 const COSTLY: &[&str] = &[
+    "adapter::slow::",
+    "drivers::doctor_foresees",
+    "fleet::alerts::a_dead_guest",
     "fleet::containers::the_image",
     "fleet::packages::the_rpm_installs",
     "fleet::service::each_capability",
-    "fleet::slurm::",
+    "recorder::two_hosts_merge",
+    "slow::too_few_nfsd_threads",
+    "stories::two_hosts_recordings",
+    "storms::a_thousand_qps",
+    "storms::an_error_survives",
+    "survey::an_adapter_that_moves",
 ];
 
 /// The model adapter's scenarios expect the log lines and counters of the default kernel's mlx5. The
@@ -29,6 +37,7 @@ const ON_ONE_KERNEL: &[&str] = &[
     "fleet::packages::the_rpm",
     "fleet::slurm::",
     "fleet::sql::",
+    "survey::an_adapter_that_moves",
 ];
 
 pub fn everything(all_kernels: bool, in_the_lab: bool) -> Result<()> {
@@ -47,12 +56,12 @@ pub fn everything(all_kernels: bool, in_the_lab: bool) -> Result<()> {
     }
     dist::build()?;
     setup::lab(Kernel::V6_12)?;
-    let main = (Kernel::V6_12, all_but(if all_kernels { &[] } else { COSTLY }));
+    let first = (Kernel::V6_12, all_but(if all_kernels { &[] } else { COSTLY }));
     let others = SAMPLES.map(|(kernel, sample)| {
         (kernel, if all_kernels { all_but(ON_ONE_KERNEL) } else { sample.to_vec() })
     });
     let mut failed = Vec::new();
-    for (kernel, filters) in others.into_iter().chain([main]) {
+    for (kernel, filters) in [first].into_iter().chain(others) {
         if let Err(error) = run(kernel, &filters) {
             eprintln!("{error:#}");
             failed.push(kernel.series);
