@@ -8,10 +8,15 @@ use super::{heading, row, spread};
 
 pub fn measure(client: &Guest, server: &Guest, rounds: usize) {
     server.spawn("rdmatrace serve").wait_for_text("listening");
-    let (own, peer) = (0..rounds).map(|_| (probe(client), perftest(client, server))).unzip();
+    // perftest spins while it waits, on the one core that soft-RoCE needs too.
+    let round = |_| {
+        (probe(client), perftest(client, server, "chrt --idle 0"), perftest(client, server, ""))
+    };
+    let (own, yielding, spinning) = (0..rounds).map(round).collect();
     heading(&["Writes of 64 KiB on one QP", "Mb/s"]);
     row("`probe --bandwidth=5s`", [spread(own, 1)]);
-    row("`ib_write_bw`", [spread(peer, 1)]);
+    row("`ib_write_bw`, at idle priority", [spread(yielding, 1)]);
+    row("`ib_write_bw`", [spread(spinning, 1)]);
 }
 
 fn probe(client: &Guest) -> f64 {
@@ -24,10 +29,10 @@ fn probe(client: &Guest) -> f64 {
 }
 
 /// With as many writes under way as the probe has.
-fn perftest(client: &Guest, server: &Guest) -> f64 {
+fn perftest(client: &Guest, server: &Guest, prefix: &str) -> f64 {
     let command = "ib_write_bw -x 1 -s 65536 -t 8 -n 300 --output bandwidth";
     let far = server.listen(command, 18515);
-    let mebibytes = number(client, &format!("{command} {SERVER} | tail -n 1"));
+    let mebibytes = number(client, &format!("{prefix} {command} {SERVER} | tail -n 1"));
     far.wait();
     mebibytes * 1.048_576 * 8.0
 }

@@ -70,7 +70,7 @@ pub fn run(mut args: Args, json: bool) -> anyhow::Result<Exit> {
     let filter = filter.filter();
     let mut flaws = inputs.take_flaws();
     let Hosts { links, entries } = match inputs.has_several_hosts() {
-        true => hosts::read(&inputs, all || html.is_some(), (max_memory / 4) as usize)?,
+        true => hosts::read(&inputs, all || html.is_some(), (max_memory / 2) as usize)?,
         false => Hosts::default(),
     };
     let mut outputs = Outputs {
