@@ -125,15 +125,15 @@ fn hosts_that_are_read_once_give_the_same_lines_as_hosts_that_are_read_twice() {
         let text = recording(host, ticks(quiet).chain([timeout()]).chain(ticks(100)));
         fs::write(folder.path().join(format!("{host}.jsonl")), text).unwrap();
     }
-    // Too many lines to keep in half of 64 MiB, all of them after `--until`.
+    // Too many lines to keep in half of 96 MiB, all of them after `--until`.
     let late = json!({"type": "agent.loss", "source": "ring", "lost": 1});
     let ticks = std::iter::repeat_n(json!({"type": "agent.tick"}), 600);
-    let text = recording("d", ticks.chain(std::iter::repeat_n(late, 50_000)));
+    let text = recording("d", ticks.chain(std::iter::repeat_n(late, 70_000)));
     fs::write(folder.path().join("d.jsonl"), text).unwrap();
     let window = ". --since 2027-01-15T08:00:02Z --until 2027-01-15T08:09:00Z";
     let once = stdout(replay(folder.path(), window));
     assert!(once.contains("2 hosts blame 192.0.2.2"), "{once}");
-    assert_eq!(stdout(replay(folder.path(), &format!("{window} --max-memory 64M"))), once);
+    assert_eq!(stdout(replay(folder.path(), &format!("{window} --max-memory 96M"))), once);
 }
 
 #[test]
