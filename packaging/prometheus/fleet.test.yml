@@ -53,6 +53,20 @@ tests:
         eval_time: 1m
         exp_samples: [{labels: 'rdma:culprit{host="a", rail="mlx5_1/1", kind="cut-off"}', value: 2}]
 
+  - name: a host that is cut off is a victim of a dead peer too, whichever Prometheus saw first
+    interval: 10s
+    input_series:
+      - {series: 'up{job="rdmatrace", instance="s"}', values: 1 1 0x8}
+      - {series: 'rdmatrace_address_info{instance="s", host="s", rail="mlx5_0/1", peer="LID 7"}', values: 1 1 stale}
+      - {series: 'rdmatrace_address_info{instance="a", host="a", rail="mlx5_0/1", peer="LID 1"}', values: 1x10}
+      - {series: 'rdmatrace_peer_blamed{instance="a", host="a", rail="mlx5_0/1", peer="LID 7", cause="peer-unreachable"}', values: 1x10}
+      - {series: 'rdmatrace_peer_blamed{instance="a", host="a", rail="mlx5_0/1", peer="LID 8", cause="peer-unreachable"}', values: 1x10}
+      - {series: 'rdmatrace_peer_blamed{instance="b", host="b", rail="mlx5_0/1", peer="LID 1", cause="peer-unreachable"}', values: 1x10}
+    promql_expr_test:
+      - expr: rdma:culprit{host="s"}
+        eval_time: 1m
+        exp_samples: [{labels: 'rdma:culprit{host="s", kind="host-down"}', value: 1}]
+
   - name: a blame of a few seconds is no alert
     interval: 10s
     input_series:

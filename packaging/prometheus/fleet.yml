@@ -40,11 +40,12 @@ groups:
 
       # A host is itself at fault if it gets no answer from more peers than blame the one in question,
       # and if that peer answers others, or others get no answer from this host. That stands while
-      # the blame does, though a job's incidents soon expire.
+      # the blame does, though a job's incidents soon expire, unless the peer proves to be down.
       - record: rdma:own_blame
         expr: >
           (rdma:blame and on (instance, rail) rdmatrace_rail_fault)
-          or (rdma:blame and on (instance, blamed) rdma:own_blame)
+          or (rdma:blame and on (instance, blamed) rdma:own_blame
+            unless on (blamed) label_join(rdma:host_down, "blamed", "", "host"))
           or (rdma:blame
             and on (host, blamed) (
               rdma:unanswered * on (host) group_left () (count by (host) (rdma:unanswered) >= 2)
