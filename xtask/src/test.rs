@@ -15,11 +15,15 @@ const SAMPLES: [(Kernel, &[&str]); 3] = [
 /// Left to `--all-kernels`, to keep the default run short.
 const COSTLY: &[&str] = &[
     "adapter::slow::",
+    "doctor::users_of_both",
     "drivers::doctor_foresees",
     "fleet::alerts::a_dead_guest",
     "fleet::containers::the_image",
     "fleet::packages::the_rpm_installs",
     "fleet::service::each_capability",
+    "fleet::slurm::",
+    "probe::confirm_turns",
+    "programs::peer_reboots",
     "recorder::two_hosts_merge",
     "slow::too_few_nfsd_threads",
     "stories::two_hosts_recordings",
