@@ -2,7 +2,7 @@
 //! while little or nothing on the port makes progress.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use super::counted_errors::one_of;
@@ -37,8 +37,12 @@ pub struct Stalls {
     disconnects: Disconnects,
 }
 
-/// When each service last closed a connection whose QP is unknown, as it is without module BTF.
-type Disconnects = HashMap<SocketAddr, Mono>;
+/// When a host last closed a connection of a process whose QP is unknown, as it is without module BTF.
+type Disconnects = HashMap<(u32, IpAddr), Mono>;
+
+fn process_and_peer(subject: &Subject) -> Option<(u32, IpAddr)> {
+    subject.pid().zip(subject.addr())
+}
 
 /// Readings in a row that show the same.
 #[derive(Clone, Copy)]
@@ -134,14 +138,20 @@ impl Stalls {
     }
 
     fn note_disconnect(&mut self, entry: &Entry, now: Mono) {
-        match (&entry.event, entry.subject.endpoint()) {
-            (Event::CmEvent(CmNotice { event: CmEvent::DISCONNECTED, .. }), Some(service))
+        match (&entry.event, process_and_peer(&entry.subject)) {
+            (Event::CmEvent(CmNotice { event: CmEvent::DISCONNECTED, .. }), Some(ends))
                 if entry.subject.qp.is_none() && self.disconnects.len() < CONNECTION_LIMIT =>
             {
-                self.disconnects.insert(service, now);
+                self.disconnects.insert(ends, now);
             }
-            (Event::CmEvent(CmNotice { event: CmEvent::ESTABLISHED, .. }), Some(service)) => {
-                self.disconnects.remove(&service);
+            (
+                Event::CmEvent(CmNotice {
+                    event: CmEvent::ESTABLISHED | CmEvent::CONNECT_RESPONSE,
+                    ..
+                }),
+                Some(ends),
+            ) => {
+                self.disconnects.remove(&ends);
             }
             // It is needed for as long as the retries go on.
             (Event::Tick, _) => self.disconnects.retain(|_, when| {
@@ -192,7 +202,8 @@ fn suspects<'a>(kind: CounterKind, device: &Device, context: &Context<'a>) -> Ve
 fn abandoned(streak: Streak, disconnects: &Disconnects, context: &Context) -> Option<Signal> {
     let device = context.entry.subject.device.as_ref().filter(|_| streak.kind == Retry)?;
     let is_abandoned = |qp: &&QpRecord| {
-        let closed = qp.closed.or_else(|| disconnects.get(&qp.subject.endpoint()?).copied());
+        let closed =
+            qp.closed.or_else(|| disconnects.get(&process_and_peer(&qp.subject)?).copied());
         let closed_then = closed.is_some_and(|when| when.after(DISCONNECT) >= streak.since);
         closed_then && qp.subject.pid().is_some() && qp.drained.is_none() && qp.gone.is_none()
     };
