@@ -168,6 +168,26 @@ fn a_slow_server_says_how_many_threads_it_had() {
 }
 
 #[test]
+fn timeouts_alone_may_be_loss_or_delay_until_a_probe_is_slow() {
+    let timeouts = &[("local_ack_timeout_err", 100)];
+    for (trip_ms, verdict) in [(20, "path-slow likely"), (1, "packet-loss possible")] {
+        let mut host = busy_host();
+        host.work(4, SLOW, NONE, timeouts);
+        host.assert_one(
+            json!({"cause": "packet-loss", "confidence": "possible", "alternatives": ["path-slow"]}),
+        );
+        let trip = trip_ms * 1_000_000;
+        let latency =
+            json!({"samples": 3, "p50_ns": trip, "p90_ns": trip, "p99_ns": trip, "max_ns": trip});
+        let stage = json!({"name": "reject", "outcome": "ok", "message": "", "latency": latency});
+        host.on_port(json!({"type": "probe.result", "asked_for": host.incidents[0]["incident"], "found": "none",
+            "text": "", "stages": [stage], "peer": {"addr": "192.0.2.2"}}));
+        host.work(2, SLOW, NONE, timeouts);
+        assert_eq!(host.verdicts(), [verdict]);
+    }
+}
+
+#[test]
 fn congestion_marks_that_were_there_before_are_not_the_cause() {
     let mut host = Host::with("mlx5", "Ethernet", 1);
     host.mount_nfs();

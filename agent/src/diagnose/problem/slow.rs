@@ -26,6 +26,8 @@ pub enum SlowReason {
         percent: f64,
         site: LossSite,
     },
+    /// Packets are repeated, but only after timeouts, which a slow path causes too.
+    Timeouts,
     /// A receiver asks others to hold back. A sender is asked to.
     Congestion {
         is_receiver: bool,

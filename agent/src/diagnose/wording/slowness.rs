@@ -28,6 +28,9 @@ pub fn of_mount(Slowdown { kind, latency, usual, reason }: Slowdown, port: &str)
             };
             format!("Up to {percent:.1}% of the packets of port {port} are sent again. {site}")
         }
+        SlowReason::Timeouts => {
+            format!("Port {port} sends packets again after timeouts, so they are lost or late")
+        }
         SlowReason::Congestion { is_receiver, by_pauses } => {
             let means = if by_pauses { "pause frames" } else { "congestion signals" };
             match is_receiver {

@@ -223,10 +223,12 @@ impl Spell {
     ) -> Option<Signal> {
         let worst = *comparisons.first().filter(|_| self.readings >= SLOW_READINGS)?;
         let (counted, seen) = signs.and_then(PortSigns::reason).unzip();
-        let reason = match counted {
+        let reason = match (counted, self.server_or_path(worst, comparisons)) {
             _ if worst.now.has_usual_replies(worst.usual) => SlowReason::Backlog,
-            Some(reason) => reason,
-            None => self.server_or_path(worst, comparisons),
+            (Some(SlowReason::Timeouts), timed @ SlowReason::ProbeIsSlow(_)) | (None, timed) => {
+                timed
+            }
+            (Some(counted), _) => counted,
         };
         let hypothesis = hypothesis(reason, context.state.is_only_peer(&entry.subject));
         self.verdict.take_if(|(known, why)| {
@@ -267,6 +269,7 @@ fn hypothesis(reason: SlowReason, is_only_peer: bool) -> Hypothesis {
         SlowReason::Backlog => Hypothesis::likely(ClientBacklog, &[]),
         SlowReason::Loss { .. } if is_only_peer => Hypothesis::likely(PacketLoss, &[]),
         SlowReason::Loss { .. } => Hypothesis::possible(PacketLoss, &[ServerSlow]),
+        SlowReason::Timeouts => Hypothesis::possible(PacketLoss, &[PathSlow]),
         SlowReason::Congestion { .. } => Hypothesis::possible(Congestion, &[ServerSlow]),
         SlowReason::OthersAreFast(_) | SlowReason::ProbeIsFast(_) => {
             Hypothesis::likely(ServerSlow, &[])

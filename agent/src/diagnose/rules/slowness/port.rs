@@ -24,6 +24,7 @@ const MANY_PAUSES: f64 = 1000.0;
 #[derive(Clone, Copy)]
 enum Count {
     Repeated,
+    TimedOut,
     Packets,
     Damaged,
     Discarded,
@@ -33,8 +34,9 @@ enum Count {
     Notified,
 }
 
-const KINDS: [&[CounterKind]; 6] = [
+const KINDS: [&[CounterKind]; 7] = [
     CounterKind::REPEATS,
+    &[Retry],
     &[Received, Sent],
     &[LinkError],
     &[Discard],
@@ -44,7 +46,7 @@ const KINDS: [&[CounterKind]; 6] = [
 
 #[derive(Default)]
 pub struct PortSigns {
-    readings: VecDeque<(Mono, [u64; 6])>,
+    readings: VecDeque<(Mono, [u64; KINDS.len()])>,
     latest: Option<Evidence>,
     traffic: Option<(Mono, PortTraffic, Evidence)>,
     usual_congestion: Average,
@@ -90,6 +92,9 @@ impl PortSigns {
                     LossSite::OwnLink
                 }
                 _ if self.sum(Count::Discarded) > 0 => LossSite::OwnPort,
+                _ if self.sum(Count::TimedOut) == repeated => {
+                    return Some((SlowReason::Timeouts, self.latest.clone()));
+                }
                 _ => LossSite::Elsewhere,
             };
             let percent = 100.0 * repeated as f64 / packets.max(repeated) as f64;
