@@ -53,6 +53,12 @@ pub(crate) const NFS: Consumer = Consumer {
     ..PLAIN
 };
 
+/// Whether an nfsd thread that sleeps in this kernel function waits for a transfer to or from a client,
+/// and not for storage. On Linux 6.1, for one, a thread sleeps until it has fetched the data of a write.
+pub(crate) fn nfsd_waits_for_a_client(function: &str) -> bool {
+    function.starts_with("svc_rdma_")
+}
+
 pub(crate) const NVME: Consumer = Consumer {
     name: "NVMe",
     module: "nvme_rdma",

@@ -103,6 +103,17 @@ fn nfsd_that_is_blocked_for_a_moment_is_silent() {
 }
 
 #[test]
+fn nfsd_that_waits_for_a_clients_data_is_not_blamed() {
+    let mut host = Host::infiniband();
+    for second in 1..=20 {
+        host.see(json!({"type": "nfsd.threads", "threads": 8, "blocked_ms": second * 1000,
+            "waits_in": "svc_rdma_process_read_list", "owner": {"module": "nfsd"}}));
+        host.wait(1);
+    }
+    host.assert_silent();
+}
+
+#[test]
 fn retries_that_stop_because_the_qp_failed_are_no_recovery() {
     let mut host = Host::infiniband();
     host.connect(&process(7), 100, json!({"lid": 7}));

@@ -160,11 +160,26 @@ fn the_beginning_of_a_slowdown_is_not_learnt_as_usual_unless_it_lasts() {
 #[test]
 fn a_slow_server_says_how_many_threads_it_had() {
     let mut server = Host::with("mlx5", "Ethernet", 1);
-    for (readings, operations, threads) in [(6, 3000, 24), (1, 2900, 1), (3, 150, 1)] {
+    for (readings, operations, threads) in [(6, 3000, 24), (1, 2900, 21), (1, 1900, 1), (3, 150, 1)]
+    {
         server.serve(readings, operations, threads);
     }
     let message = server.incidents[0]["message"].as_str().unwrap();
     assert!(message.contains("It had 24 threads"), "{message}");
+}
+
+#[test]
+fn a_server_whose_threads_wait_for_clients_is_not_slow_itself() {
+    for (waits_in, incidents) in [("svc_rdma_process_read_list", 0), ("folio_wait_bit", 1)] {
+        let mut server = Host::with("mlx5", "Ethernet", 1);
+        server.serve(6, 3000, 8);
+        for _ in 0..4 {
+            server.on_port(json!({"type": "nfsd.activity", "interval_ms": 5000, "operations": 150,
+                "bytes": 8192, "threads": 8, "busy_percent": 100, "waits_in": waits_in}));
+            server.wait(5);
+        }
+        assert_eq!(server.verdicts().len(), incidents);
+    }
 }
 
 #[test]

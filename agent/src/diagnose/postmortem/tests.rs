@@ -112,6 +112,25 @@ fn lustre_and_beegfs_are_followed_through_their_modules() {
 }
 
 #[test]
+fn nfsd_is_blamed_only_if_its_threads_wait_for_more_than_clients() {
+    for (waits_in, cause) in [
+        ("folio_wait_bit", Cause::ServerNotResponding),
+        ("svc_rdma_process_read_list", Cause::PeerUnreachable),
+    ] {
+        let mut snapshot = snapshot(Vec::new(), "rpcrdma", RTS, RTS);
+        snapshot.nfsd =
+            Some(crate::model::recording::Nfsd { threads: 1, calls: 9, bad_calls: 0, starved: 0 });
+        let owner = Owner::of_process(7, "nfsd");
+        snapshot.sleepers.push(StuckTask {
+            owner,
+            waits_in: waits_in.into(),
+            stack: String::new(),
+        });
+        assert_eq!(causes(&snapshot), [cause]);
+    }
+}
+
+#[test]
 fn requests_that_cannot_be_read_are_not_called_healthy() {
     let mut snapshot = nfs(RTS, RTS, 0);
     assert!(!conclude(&snapshot).is_unsure);

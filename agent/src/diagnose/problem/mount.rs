@@ -24,5 +24,7 @@ pub enum MountFault {
     /// The connection is down, though a probe reaches the server.
     ServerIsBack,
     ThreadsStuck,
+    /// They wait for transfers to or from clients.
+    ThreadsAwaitClients,
     NoListener,
 }

@@ -7,7 +7,7 @@ use super::{probe_stages, services};
 use crate::diagnose::problem::{MountFault, MountProblem, Problem};
 use crate::diagnose::signal::{Scope, Signal, Strength};
 use crate::diagnose::state::{Client, ClientKind, Hang, Network, Server, Storage, port_of};
-use crate::knowledge::{cm_events, device_events, kernel_log};
+use crate::knowledge::{cm_events, consumers, device_events, kernel_log};
 use crate::model::Cause::*;
 use crate::model::*;
 
@@ -155,12 +155,18 @@ fn logged_rejection(client: &Client) -> Option<Signal> {
 
 fn server_signal(server: &Arc<Server>) -> Option<Signal> {
     let stuck = server.stuck_threads.len() as u64;
-    let (severity, (hypothesis, strength, fault)) = if stuck >= server.nfsd.threads {
-        let hypothesis = Hypothesis::confirmed(ServerNotResponding);
-        (Severity::Critical, (hypothesis, Strength::Stall, MountFault::ThreadsStuck))
-    } else if stuck > 0 {
-        let hypothesis = Hypothesis::possible(ServerNotResponding, &[]);
-        (Severity::Warning, (hypothesis, Strength::Stall, MountFault::ThreadsStuck))
+    let (severity, (hypothesis, strength, fault)) = if stuck > 0 {
+        let are_all_stuck = stuck >= server.nfsd.threads;
+        let mut places = server.stuck_threads.iter().map(|thread| thread.waits_in.as_str());
+        let (hypothesis, fault) = if places.all(consumers::nfsd_waits_for_a_client) {
+            (Hypothesis::possible(PeerUnreachable, &[PacketLoss]), MountFault::ThreadsAwaitClients)
+        } else if are_all_stuck {
+            (Hypothesis::confirmed(ServerNotResponding), MountFault::ThreadsStuck)
+        } else {
+            (Hypothesis::possible(ServerNotResponding, &[]), MountFault::ThreadsStuck)
+        };
+        let severity = if are_all_stuck { Severity::Critical } else { Severity::Warning };
+        (severity, (hypothesis, Strength::Stall, fault))
     } else if !server.listeners.is_empty() {
         (Severity::Critical, shared(local_fault(&server.network)?))
     } else if server.network.is_complete {

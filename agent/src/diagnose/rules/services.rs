@@ -10,7 +10,7 @@ use crate::diagnose::incidents::Impact;
 use crate::diagnose::problem::Problem;
 use crate::diagnose::signal::{Scope, Signal, Strength};
 use crate::diagnose::state::CONNECTION_LIMIT;
-use crate::knowledge::consumers::NFS;
+use crate::knowledge::consumers::{self, NFS};
 use crate::knowledge::device_events;
 use crate::model::Cause::*;
 use crate::model::*;
@@ -77,6 +77,10 @@ impl Services {
             return self.tick(context);
         }
         if let Event::NfsdThreads(threads) = &entry.event {
+            // Then the fault is the client's or the path's, and the connection's own errors name it.
+            if threads.waits_in.as_deref().is_some_and(consumers::nfsd_waits_for_a_client) {
+                return;
+            }
             let (hypothesis, time) = (
                 Hypothesis::confirmed(ServerNotResponding),
                 Duration::from_millis(threads.blocked_ms),

@@ -77,6 +77,7 @@ fn clause(
             "the connection is down, though a probe's small packets reach the server"
         }
         MountFault::ThreadsStuck => "its threads do not run",
+        MountFault::ThreadsAwaitClients => "its threads wait for a client",
         MountFault::NoListener => "it has no RDMA listener, so it refuses RDMA mounts",
     };
     text.to_owned()
@@ -134,6 +135,13 @@ fn of_server(server: &Server, fault: &MountFault, clause: &str) -> Description {
         .advising([
             "See where they wait, which is usually the exported storage: cat /proc/$(pgrep -xn nfsd)/stack",
         ]),
+        MountFault::ThreadsAwaitClients => Description::sentence(format!(
+            "{} of this host's {} nfsd threads have waited {} or more for an RDMA transfer to or from a client, not for storage.",
+            server.stuck_threads.len(),
+            server.nfsd.threads,
+            spoken(server.watched)
+        ))
+        .advising(["rdmatrace watch, which names the client when its connection fails"]),
         MountFault::NoListener => Description::sentence(cannot_serve).advising([
             "If it should serve RDMA: set rdma=y in /etc/nfs.conf, or echo 'rdma 20049' > /proc/fs/nfsd/portlist.",
         ]),

@@ -4,6 +4,7 @@ use super::usual::Average;
 use super::{PAUSE, SETTLING, SLOW_READINGS};
 use crate::diagnose::problem::Problem;
 use crate::diagnose::signal::{Scope, Signal, Strength};
+use crate::knowledge::consumers;
 use crate::model::{Cause, Entry, Hypothesis, Mono, NfsdActivity, per_second};
 
 const BUSY_PERCENT: u32 = 80;
@@ -15,9 +16,9 @@ const MILD_SHARE: f64 = 2.0 / 3.0;
 pub struct Nfsd {
     requests: Average,
     bytes: Average,
-    /// How many threads it had when it was last as fast as usual.
-    threads: u32,
-    latest_threads: u32,
+    /// How many threads it had in its last readings of usual speed. Several, since threads that are
+    /// taken away stop one by one, and the readings meanwhile are still mostly of the time before.
+    threads: [u32; 6],
     slow_readings: u32,
     /// When it was last not even mildly slow.
     was_fast: Mono,
@@ -25,11 +26,12 @@ pub struct Nfsd {
 
 impl Nfsd {
     pub fn judge(&mut self, entry: &Entry, activity: &NfsdActivity, now: Mono) -> Option<Signal> {
+        if activity.waits_in.as_deref().is_some_and(consumers::nfsd_waits_for_a_client) {
+            self.slow_readings = 0;
+            return None;
+        }
         let [requests, bytes] =
             [activity.operations, activity.bytes].map(|it| per_second(it, activity.interval_ms));
-        // A reading in which threads were taken away is still mostly of the time before.
-        let threads = activity.threads.max(self.latest_threads);
-        self.latest_threads = activity.threads;
         let usual = self.requests.get().zip(self.bytes.get());
         let is_down_to = |share: f64, (usual_requests, usual_bytes): (f64, f64)| {
             activity.busy_percent >= BUSY_PERCENT
@@ -45,14 +47,15 @@ impl Nfsd {
             }
             self.requests.learn(requests);
             self.bytes.learn(bytes);
-            self.threads = threads;
+            self.threads.rotate_right(1);
+            self.threads[0] = activity.threads;
             return None;
         };
         self.slow_readings = self.slow_readings.saturating_add(1);
         let problem = Problem::NfsdSlow {
             activity: activity.clone().into(),
             usual,
-            usual_threads: self.threads,
+            usual_threads: self.threads.into_iter().max().unwrap_or_default(),
         };
         let signal = Signal::of(
             entry,
