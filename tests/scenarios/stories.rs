@@ -69,12 +69,12 @@ fn a_brief_stop_of_nfsd_is_said_once() {
     let agent = client.spawn("rdmatrace watch --record /var/lib/rdmatrace");
     agent.wait_for_text("is watching");
     let _writer = client.keep_writing("/mnt/data");
-    // Without module BTF the start also says what is missing.
-    assert!(
-        agent.stdout().lines().count() == 1 || client.lab.kernel == Kernel::V5_10,
-        "{}",
-        agent.stdout()
-    );
+    // A kernel that lacks some hooks gets a second line, which names them.
+    let lacks_hooks = [Kernel::V5_10, Kernel::V6_1].contains(&client.lab.kernel);
+    if lacks_hooks {
+        agent.wait_for_text("this kernel does not have it");
+    }
+    assert_eq!(agent.stdout().lines().count(), 1 + usize::from(lacks_hooks), "{}", agent.stdout());
 
     server.sh("rpc.nfsd 0");
     agent.wait_for_text("no-listener");
