@@ -201,6 +201,7 @@ impl<'a> Watch<'a> {
 /// Saves the recording under the scenario's name, if asked to: fixtures are made this way.
 fn keep(recording: &Path, first: &Value) {
     let Some(folder) = env::var_os("RDMATRACE_LAB_KEEP") else { return };
+    fs::create_dir_all(&folder).expect("a writable folder");
     let scenario = thread::current().name().unwrap_or("scenario").replace("::", ".");
     let name = format!(
         "{scenario}.{}.{}.jsonl.gz",
