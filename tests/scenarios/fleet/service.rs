@@ -154,7 +154,9 @@ fn the_watchdog_spares_a_live_agent_and_replaces_a_stuck_one(client: &Guest) {
     assert_eq!(show("NRestarts"), "0");
     client.sh(&format!("kill -STOP {}", show("MainPID")));
     client.until("journalctl -q -u rdmatrace -o cat | grep \"Failed with result 'watchdog'\"");
+    // systemd counts a restart when it begins, and the new agent has yet to attach its hooks.
     wait_until("a restart", || (show("NRestarts") != "0").then_some(()));
+    wait_until("the new agent to be ready", || (show("ActiveState") == "active").then_some(()));
 }
 
 /// The stream's lines among the journal's entries that have these fields.
