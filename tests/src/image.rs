@@ -40,11 +40,22 @@ pub fn prepare(kernel: Kernel, machine: Machine) -> Result<Image> {
         &(machine.options() + machine.preload()),
     ];
     let snapshot = host::cached(&format!("snapshot-{kernel}"), &recipe, |out| {
-        let scratch = tempfile::tempdir()?;
-        Qemu::start(&cold, scratch.path(), "cold", "nobody", scratch.path())?
-            .save(machine.preload(), &out.join("state"))
+        build_snapshot(&cold, out).or_else(|error| {
+            eprintln!("Booting once more, after: {error:#}");
+            build_snapshot(&cold, out)
+        })
     })?;
     Ok(Image { snapshot: Some(snapshot.join("state")), ..cold })
+}
+
+fn build_snapshot(cold: &Image, out: &Path) -> Result<()> {
+    // Under emulation, a CPU can come out of the boot with a timer that never fires. Such a guest hangs
+    // here, and not in every scenario that would restore it.
+    const CHECK_TIMERS: &str =
+        "for cpu in $(seq $(nproc)); do taskset -c $((cpu - 1)) sleep 0.01; done";
+    let scratch = tempfile::tempdir()?;
+    Qemu::start(cold, scratch.path(), "cold", "nobody", scratch.path())?
+        .save(&format!("{}; {CHECK_TIMERS}", cold.machine.preload()), &out.join("state"))
 }
 
 fn build_root(out: &Path) -> Result<()> {
