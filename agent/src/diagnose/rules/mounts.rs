@@ -154,19 +154,8 @@ fn logged_rejection(client: &Client) -> Option<Signal> {
 }
 
 fn server_signal(server: &Arc<Server>) -> Option<Signal> {
-    let stuck = server.stuck_threads.len() as u64;
-    let (severity, (hypothesis, strength, fault)) = if stuck > 0 {
-        let are_all_stuck = stuck >= server.nfsd.threads;
-        let mut places = server.stuck_threads.iter().map(|thread| thread.waits_in.as_str());
-        let (hypothesis, fault) = if places.all(consumers::nfsd_waits_for_a_client) {
-            (Hypothesis::possible(PeerUnreachable, &[PacketLoss]), MountFault::ThreadsAwaitClients)
-        } else if are_all_stuck {
-            (Hypothesis::confirmed(ServerNotResponding), MountFault::ThreadsStuck)
-        } else {
-            (Hypothesis::possible(ServerNotResponding, &[]), MountFault::ThreadsStuck)
-        };
-        let severity = if are_all_stuck { Severity::Critical } else { Severity::Warning };
-        (severity, (hypothesis, Strength::Stall, fault))
+    let (severity, (hypothesis, strength, fault)) = if !server.stuck_threads.is_empty() {
+        explain_stuck_threads(server)
     } else if !server.listeners.is_empty() {
         (Severity::Critical, shared(local_fault(&server.network)?))
     } else if server.network.is_complete {
@@ -180,4 +169,18 @@ fn server_signal(server: &Arc<Server>) -> Option<Signal> {
         .unwrap_or(Scope::Host(hypothesis.cause));
     let problem = Problem::Mount(MountProblem::Server(server.clone(), fault));
     Some(Signal { scope, severity, ..Signal::new(subject, hypothesis, strength, problem) })
+}
+
+fn explain_stuck_threads(server: &Server) -> (Severity, Explanation) {
+    let are_all_stuck = server.stuck_threads.len() as u64 >= server.nfsd.threads;
+    let mut places = server.stuck_threads.iter().map(|thread| thread.waits_in.as_str());
+    let (hypothesis, fault) = if places.all(consumers::nfsd_waits_for_a_client) {
+        (Hypothesis::possible(PeerUnreachable, &[PacketLoss]), MountFault::ThreadsAwaitClients)
+    } else if are_all_stuck {
+        (Hypothesis::confirmed(ServerNotResponding), MountFault::ThreadsStuck)
+    } else {
+        (Hypothesis::possible(ServerNotResponding, &[]), MountFault::ThreadsStuck)
+    };
+    let severity = if are_all_stuck { Severity::Critical } else { Severity::Warning };
+    (severity, (hypothesis, Strength::Stall, fault))
 }
