@@ -37,7 +37,7 @@ pub fn prepare(kernel: Kernel, machine: Machine) -> Result<Image> {
         &cold.kernel.to_string_lossy(),
         &emulator,
         KERNEL_OPTIONS,
-        &(machine.options() + machine.preload()),
+        &(machine.options() + &machine.preload()),
     ];
     let snapshot = host::cached(&format!("snapshot-{kernel}"), &recipe, |out| {
         build_snapshot(&cold, out).or_else(|error| {
@@ -49,13 +49,9 @@ pub fn prepare(kernel: Kernel, machine: Machine) -> Result<Image> {
 }
 
 fn build_snapshot(cold: &Image, out: &Path) -> Result<()> {
-    // Under emulation, a CPU can come out of the boot with a timer that never fires. Such a guest hangs
-    // here, and not in every scenario that would restore it.
-    const CHECK_TIMERS: &str =
-        "for cpu in $(seq $(nproc)); do taskset -c $((cpu - 1)) sleep 0.01; done";
     let scratch = tempfile::tempdir()?;
     Qemu::start(cold, scratch.path(), "cold", "nobody", scratch.path())?
-        .save(&format!("{}; {CHECK_TIMERS}", cold.machine.preload()), &out.join("state"))
+        .save(&cold.machine.preload(), &out.join("state"))
 }
 
 fn build_root(out: &Path) -> Result<()> {

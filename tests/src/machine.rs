@@ -33,12 +33,17 @@ impl Machine {
     }
 
     /// What its snapshot has done after booting. Loading the modules takes as long as the boot.
-    pub(crate) fn preload(self) -> &'static str {
+    pub(crate) fn preload(self) -> String {
         // The default profile differs in making 6,000 memory keys in advance, which takes seconds.
         const MLX5: &str = "modprobe mlx5_core prof_sel=1; modprobe -a mlx5_ib rdma_ucm ib_uverbs";
         const SOFT_ROCE: &str =
             "modprobe -a rdma_rxe rdma_ucm ib_uverbs loop; ip -V; rdma -V; mount -V";
-        if self.adapters.is_empty() { SOFT_ROCE } else { MLX5 }
+        // Under emulation, a CPU can come out of the boot with a timer that never fires. Such a guest
+        // hangs here, and not in every scenario that would restore it.
+        const CHECK_TIMERS: &str =
+            "for cpu in $(seq $(nproc)); do taskset -c $((cpu - 1)) sleep 0.01; done";
+        let modules = if self.adapters.is_empty() { SOFT_ROCE } else { MLX5 };
+        format!("{modules} && {CHECK_TIMERS}")
     }
 
     /// QEMU's options for all but the adapters. A snapshot restores only onto the same ones.
