@@ -40,6 +40,12 @@ impl Call {
         let _ = CALLS.insert(self, arguments, 0);
     }
 
+    /// The arguments, without ending the call.
+    #[inline(always)]
+    pub fn arguments(self) -> Option<Arguments> {
+        maps::lookup(&CALLS, &self)
+    }
+
     #[inline(always)]
     pub fn leave(self) -> Option<Arguments> {
         maps::take(&CALLS, &self)

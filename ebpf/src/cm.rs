@@ -4,24 +4,32 @@ use aya_ebpf::macros::{kprobe, kretprobe, raw_tracepoint};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
 use bytemuck::Zeroable;
 use rdmatrace_records::Field::*;
-use rdmatrace_records::{Cm, Kind, Refusal, cm_call};
+use rdmatrace_records::{Cm, Kind, Refusal, cm_call, learnable};
 
 use crate::calls::Call;
-use crate::kernel::{Address, Kernel, argument, copy};
-use crate::ring;
+use crate::kernel::{Address, Kernel, argument, copy, read};
+use crate::{learning, ring};
 
-/// Describes a `struct rdma_id_private`. Without rdma_cm's layout, only the calling process is known.
+/// Describes a `struct rdma_id_private`. Without rdma_cm's layout, nothing of it is read.
 #[inline(always)]
 fn describe(kernel: Kernel, id: Address, record: &mut Cm) {
+    let list = kernel.at(id, IdEmptyList);
+    if read::<Address>(list) != list {
+        return learning::report_misfit(IdEmptyList);
+    }
     kernel.device(kernel.get(id, IdDevice), &mut record.qp);
     kernel.owner(kernel.at(id, IdResource), &mut record.qp.owner);
     record.qp.num = kernel.get(id, IdQpNum);
     record.qp.port = kernel.get::<u8>(id, IdPort).into();
     copy(kernel.at(id, IdLocal), &mut record.local);
     copy(kernel.at(id, IdRemote), &mut record.remote);
-    if !kernel.0.knows(IdPublic) {
-        kernel.calling_process(&mut record.qp.owner);
-    }
+}
+
+/// The same for the `struct rdma_cm_id` that a function was called with.
+#[inline(always)]
+fn describe_argument(kernel: Kernel, id: Address, record: &mut Cm) {
+    describe(kernel, kernel.container(id, IdPublic), record);
+    kernel.or_calling_process(&mut record.qp.owner);
 }
 
 #[inline(always)]
@@ -48,13 +56,16 @@ fn returned(probe: &RetProbeContext, function: i32) -> u32 {
     Kernel::with(|kernel| {
         let Some([id, address, _]) = Call::current(Kind::CM_CALL, function).leave() else { return };
         let result: i32 = probe.ret();
+        if result == 0 && function == cm_call::LISTEN && !kernel.0.knows(IdRemote) {
+            learning::report_learnable(learnable::LISTENER);
+        }
         if result == 0 && !matches!(function, cm_call::RESOLVE_ADDR | cm_call::CREATE_QP) {
             return;
         }
         let mut record = Cm::zeroed();
         record.head = ring::head(Kind::CM_CALL, result);
         record.detail = function;
-        describe(kernel, kernel.container(id, IdPublic), &mut record);
+        describe_argument(kernel, id, &mut record);
         match function {
             cm_call::BIND => copy(address, &mut record.local),
             cm_call::RESOLVE_ADDR => copy(address, &mut record.remote),
@@ -97,7 +108,7 @@ pub fn cm_reject(probe: ProbeContext) -> u32 {
     Kernel::with(|kernel| {
         let mut record = Cm::zeroed();
         record.head = ring::head(Kind::CM_REJECT, (argument(&probe, 3) as u8).into());
-        describe(kernel, kernel.container(argument(&probe, 0), IdPublic), &mut record);
+        describe_argument(kernel, argument(&probe, 0), &mut record);
         submit(&record);
     })
 }
@@ -105,7 +116,10 @@ pub fn cm_reject(probe: ProbeContext) -> u32 {
 /// `cm_issue_rej(struct cm_port *, struct ib_mad_recv_wc *, enum ib_cm_rej_reason, enum cm_msg_response, ...)`
 #[kprobe]
 pub fn cm_refuse(probe: ProbeContext) -> u32 {
-    // Offsets in a REQ datagram, which the InfiniBand specification fixes.
+    // The values and offsets of a REQ datagram, which the InfiniBand specification fixes.
+    const VERSION_AND_CLASS: [u8; 2] = [1, 7];
+    const ATTRIBUTE: u64 = 16;
+    const REQUEST: [u8; 2] = [0, 0x10];
     const SERVICE_ID: u64 = 24 + 8;
     const PRIVATE_DATA: u64 = 24 + 140;
     const ANSWERS_A_REQUEST: u32 = 0;
@@ -116,8 +130,12 @@ pub fn cm_refuse(probe: ProbeContext) -> u32 {
                 ..Zeroable::zeroed()
             };
             let request: Address = kernel.get(argument(&probe, 1), MadBuffer);
-            copy(request.wrapping_add(SERVICE_ID), &mut record.service_id);
-            copy(request.wrapping_add(PRIVATE_DATA), &mut record.private_data);
+            if read::<[u8; 2]>(request) == VERSION_AND_CLASS
+                && read::<[u8; 2]>(request.wrapping_add(ATTRIBUTE)) == REQUEST
+            {
+                copy(request.wrapping_add(SERVICE_ID), &mut record.service_id);
+                copy(request.wrapping_add(PRIVATE_DATA), &mut record.private_data);
+            }
             ring::submit_unowned(&record, &record.head);
         }
     })

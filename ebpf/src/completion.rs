@@ -213,8 +213,10 @@ pub fn polled(probe: RetProbeContext) -> u32 {
     each_polled(&probe, Call::current(Kind::COMPLETION, KERNEL_POLL), |kernel, _, array, index| {
         let wc = array.wrapping_add(kernel.0.get(WcSize).wrapping_mul(index));
         let status = kernel.get(wc, WcStatus);
-        if status != 0 {
-            let qp = kernel.get(wc, WcQp);
+        if status != 0
+            && let qp = kernel.get(wc, WcQp)
+            && kernel.is_qp(qp)
+        {
             let key = TallyKey { object: qp, qp_num: kernel.get(qp, QpNum), status };
             count(key, || {
                 mark(qp, bit_of(status));

@@ -112,6 +112,14 @@ impl Kernel {
         }
     }
 
+    /// For a call that an object's owner makes, while the layout does not yet show that owner.
+    #[inline(always)]
+    pub fn or_calling_process(self, owner: &mut Who) {
+        if owner.name[0] == 0 {
+            self.calling_process(owner);
+        }
+    }
+
     #[inline(always)]
     pub fn device(self, device: Address, into: &mut Qp) {
         copy_text(self.at(device, DeviceName), &mut into.device);

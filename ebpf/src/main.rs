@@ -14,6 +14,7 @@ mod calls;
 mod cm;
 mod completion;
 mod kernel;
+mod learning;
 mod maps;
 mod mlx5;
 mod nfs;

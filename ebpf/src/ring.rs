@@ -95,6 +95,19 @@ pub fn submit_within<T: Pod>(limit: Limit, record: &T, head: &Head, owner: &Who)
     is_sent
 }
 
+/// The same for a record that is too large for the stack. What `fill` leaves alone holds earlier records' bytes.
+#[inline(always)]
+pub fn fill_within<T: Pod>(limit: Limit, head: &Head, fill: impl FnOnce(&mut T)) {
+    if !admits(limit.burst, limit.interval_ns, head, &Who::zeroed()) {
+        return;
+    }
+    let Some(mut entry) = RING.reserve::<T>(0) else { return count_as_lost() };
+    // SAFETY: the ring's memory is initialised, and any bytes are a valid `T`.
+    fill(unsafe { entry.assume_init_mut() });
+    entry.submit(0);
+    add_to(Total::Submitted);
+}
+
 /// Whether a record may enter the ring. One that may not is counted.
 #[inline(never)]
 fn admits(burst: u64, interval_ns: u64, head: &Head, owner: &Who) -> bool {

@@ -4,12 +4,12 @@ use aya_ebpf::macros::{kprobe, kretprobe, map};
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use bytemuck::Zeroable;
-use rdmatrace_records::Field::*;
+use rdmatrace_records::Field::{self, *};
 use rdmatrace_records::{AboutQp, Failure, Kind, Modify, Qp, qp_mask};
 
 use crate::calls::{Arguments, Call};
 use crate::kernel::{Address, Kernel, argument, copy, current_task, read};
-use crate::{completion, maps, ring};
+use crate::{completion, learning, maps, nfs, ring};
 
 const STATE_INIT: u32 = 1;
 const STATE_ERR: u32 = 6;
@@ -37,6 +37,9 @@ fn failed_call(probe: &RetProbeContext, kind: Kind) -> Option<(i32, Arguments)> 
 fn report_qp(kernel: Kernel, kind: Kind, qp: Address) {
     let mut record = AboutQp { head: ring::head(kind, 0), ..Zeroable::zeroed() };
     kernel.qp(qp, &mut record.qp);
+    if kind == Kind::QP_CREATED {
+        kernel.or_calling_process(&mut record.qp.owner);
+    }
     ring::submit(&record, &record.head, &record.qp.owner);
 }
 
@@ -66,7 +69,10 @@ pub fn qp_create(probe: ProbeContext) -> u32 {
 pub fn qp_created(probe: RetProbeContext) -> u32 {
     Kernel::with(|kernel| {
         match (error_of(probe.ret()), Call::current(Kind::QP_CREATED, 0).leave()) {
-            (None, _) => report_qp(kernel, Kind::QP_CREATED, probe.ret()),
+            (None, _) => {
+                nfs::remember(kernel, probe.ret());
+                report_qp(kernel, Kind::QP_CREATED, probe.ret());
+            }
             (Some(error), Some([device, ..])) => {
                 report_failure(kernel, Kind::CREATE_FAILED, error, device, 0)
             }
@@ -104,6 +110,7 @@ pub fn qp_destroy(probe: ProbeContext) -> u32 {
     Kernel::with(|kernel| {
         report_qp(kernel, Kind::QP_DESTROYED, argument(&probe, 0));
         completion::forget(argument(&probe, 0));
+        nfs::forget(kernel, argument(&probe, 0));
     })
 }
 
@@ -113,12 +120,22 @@ pub fn qp_query(probe: ProbeContext) -> u32 {
     Kernel::with(|kernel| report_qp(kernel, Kind::QP_QUERIED, argument(&probe, 0)))
 }
 
-/// `_ib_modify_qp(struct ib_qp *, struct ib_qp_attr *, int mask, struct ib_udata *)`
+/// `_ib_modify_qp(struct ib_qp *, struct ib_qp_attr *, int mask, struct ib_udata *)` and `ib_modify_qp_with_udata`
 #[kprobe]
 pub fn qp_modify(probe: ProbeContext) -> u32 {
+    modify(&probe, argument(&probe, 3) != 0)
+}
+
+/// `ib_modify_qp(struct ib_qp *, struct ib_qp_attr *, int mask)`
+#[kprobe]
+pub fn kernel_qp_modify(probe: ProbeContext) -> u32 {
+    modify(&probe, false)
+}
+
+#[inline(always)]
+fn modify(probe: &ProbeContext, from_user: bool) -> u32 {
     Kernel::with(|kernel| {
-        let (qp, attr, mask) =
-            (argument(&probe, 0), argument(&probe, 1), argument(&probe, 2) as u32);
+        let (qp, attr, mask) = (argument(probe, 0), argument(probe, 1), argument(probe, 2) as u32);
         // The compiler may clone this static function with other arguments, so the QP is checked.
         if mask & qp_mask::STATE == 0 || !kernel.is_qp(qp) {
             return;
@@ -129,13 +146,13 @@ pub fn qp_modify(probe: ProbeContext) -> u32 {
             ..=STATE_INIT => completion::forget(qp),
             _ => {}
         }
-        save_transition(kernel, &probe, state);
+        save_transition(kernel, probe, state, from_user);
     })
 }
 
 // A function of its own, so that its record and a sampled completion's are not on the stack together.
 #[inline(never)]
-fn save_transition(kernel: Kernel, probe: &ProbeContext, state: u32) {
+fn save_transition(kernel: Kernel, probe: &ProbeContext, state: u32, from_user: bool) {
     let (qp, attr, mask) = (argument(probe, 0), argument(probe, 1), argument(probe, 2) as u32);
     let mut record =
         Modify { head: ring::head(Kind::MODIFY, 0), mask, state, ..Zeroable::zeroed() };
@@ -144,7 +161,10 @@ fn save_transition(kernel: Kernel, probe: &ProbeContext, state: u32) {
     if mask & qp_mask::PORT != 0 {
         record.qp.port = kernel.get::<u8>(attr, AttrPort).into();
     }
-    record.from_user = (argument(probe, 3) != 0).into();
+    if from_user {
+        kernel.or_calling_process(&mut record.qp.owner);
+    }
+    record.from_user = from_user.into();
     copy(kernel.at(attr, AttrMtu), &mut record.mtu);
     copy(kernel.at(attr, AttrRemoteNum), &mut record.remote_num);
     kernel.path(kernel.at(attr, AttrPath), &mut record.path);
@@ -236,17 +256,28 @@ pub fn device_leaves(probe: ProbeContext) -> u32 {
     })
 }
 
-/// Reports a `struct ib_event`. `describe` gets the object that it is about, and returns whether to report it.
+/// Reports a `struct ib_event`. `describe` gets the object that it is about, and returns whether to
+/// report it. With a learnt layout, the object's `own_device` must be the event's.
 #[inline(always)]
-fn event(probe: &ProbeContext, describe: impl FnOnce(Kernel, Address, &mut Qp) -> bool) -> u32 {
+fn event(
+    probe: &ProbeContext,
+    own_device: Option<Field>,
+    describe: impl FnOnce(Kernel, Address, &mut Qp) -> bool,
+) -> u32 {
     Kernel::with(|kernel| {
         let event = argument(probe, 0);
+        let (device, object) = (kernel.get(event, EventDevice), kernel.get(event, EventElement));
+        if kernel.0.knows(QueueDevice)
+            && own_device.is_some_and(|field| kernel.get::<Address>(object, field) != device)
+        {
+            return learning::report_misfit(EventElement);
+        }
         let mut record = AboutQp {
             head: ring::head(Kind::ASYNC, kernel.get(event, EventKind)),
             ..Zeroable::zeroed()
         };
-        kernel.device(kernel.get(event, EventDevice), &mut record.qp);
-        if describe(kernel, kernel.get(event, EventElement), &mut record.qp) {
+        kernel.device(device, &mut record.qp);
+        if describe(kernel, object, &mut record.qp) {
             ring::submit(&record, &record.head, &record.qp.owner);
         }
     })
@@ -255,7 +286,7 @@ fn event(probe: &ProbeContext, describe: impl FnOnce(Kernel, Address, &mut Qp) -
 /// `ib_dispatch_event(const struct ib_event *)`
 #[kprobe]
 pub fn port_event(probe: ProbeContext) -> u32 {
-    event(&probe, |_, port, about| {
+    event(&probe, None, |_, port, about| {
         about.port = (port as u8).into();
         true
     })
@@ -264,7 +295,7 @@ pub fn port_event(probe: ProbeContext) -> u32 {
 /// `ib_uverbs_qp_event_handler(struct ib_event *, void *)`
 #[kprobe]
 pub fn user_qp_event(probe: ProbeContext) -> u32 {
-    event(&probe, |kernel, qp, about| {
+    event(&probe, Some(QpDevice), |kernel, qp, about| {
         kernel.qp(qp, about);
         true
     })
@@ -273,7 +304,7 @@ pub fn user_qp_event(probe: ProbeContext) -> u32 {
 /// `__ib_qp_event_handler(struct ib_event *, void *)`, which a program's events pass through too.
 #[kprobe]
 pub fn kernel_qp_event(probe: ProbeContext) -> u32 {
-    event(&probe, |kernel, qp, about| {
+    event(&probe, Some(QpDevice), |kernel, qp, about| {
         kernel.qp(qp, about);
         about.owner.pid == 0
     })
@@ -282,7 +313,7 @@ pub fn kernel_qp_event(probe: ProbeContext) -> u32 {
 /// `ib_uverbs_cq_event_handler(struct ib_event *, void *)`
 #[kprobe]
 pub fn cq_event(probe: ProbeContext) -> u32 {
-    event(&probe, |kernel, cq, about| {
+    event(&probe, Some(QueueDevice), |kernel, cq, about| {
         kernel.owner(kernel.at(cq, CqResource), &mut about.owner);
         true
     })
@@ -299,7 +330,7 @@ pub fn cq_failed(_: ProbeContext) -> u32 {
 /// `ib_uverbs_srq_event_handler(struct ib_event *, void *)`
 #[kprobe]
 pub fn srq_event(probe: ProbeContext) -> u32 {
-    event(&probe, |kernel, srq, about| {
+    event(&probe, Some(QueueDevice), |kernel, srq, about| {
         kernel.owner(kernel.at(srq, SrqResource), &mut about.owner);
         true
     })

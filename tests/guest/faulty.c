@@ -5,7 +5,7 @@
  * FAULT: none, no-receive, wrong-rkey, wrong-lkey, short-buffer, small-cq or huge-qp. Give both ends the same.
  * -p PORT   of the TCP handshake        -r N  retry_cnt       -n N  rnr_retry      -q N  QPs
  * -g FILE   start only once it exists   -s    name failures through libibverbs, as most programs do
- * -x        exit at the first failure, instead of staying         -i N  GID index
+ * -x        exit at the first failure, instead of staying         -i N  GID index      -S    use an SRQ
  */
 #include <arpa/inet.h>
 #include <infiniband/verbs.h>
@@ -90,9 +90,9 @@ static void post_burst(struct ibv_qp *qp, uint64_t id, const struct card *peer) 
 
 int main(int argc, char **argv) {
     int port = 18000, retries = 6, rnr_retries = 3, count = 1;
-    bool names = false, exits = false;
+    bool names = false, exits = false, shares = false;
     const char *gate = NULL;
-    for (int option; (option = getopt(argc, argv, "p:r:n:q:g:i:sx")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "p:r:n:q:g:i:sxS")) != -1;) {
         if (option == 'p') port = atoi(optarg);
         if (option == 'r') retries = atoi(optarg);
         if (option == 'n') rnr_retries = atoi(optarg);
@@ -101,6 +101,7 @@ int main(int argc, char **argv) {
         if (option == 'i') gid_index = atoi(optarg);
         if (option == 's') names = true;
         if (option == 'x') exits = true;
+        if (option == 'S') shares = true;
     }
     need(optind < argc && count <= MAX_QPS, "usage");
     fault = argv[optind];
@@ -115,12 +116,13 @@ int main(int argc, char **argv) {
     const int rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
     region = ibv_reg_mr(pd, buffer, sizeof buffer, rights);
     struct ibv_cq *cq = ibv_create_cq(context, overruns ? 2 : count * DEPTH, NULL, NULL, 0);
-    need(region && cq, "set-up");
+    struct ibv_srq *srq = shares ? ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {DEPTH, 1, 0}}) : NULL;
+    need(region && cq && (srq || !shares), "set-up");
 
     static struct ibv_qp *qps[MAX_QPS];
     static struct card own[MAX_QPS], peers[MAX_QPS];
     for (int i = 0; i < count; i++) {
-        struct ibv_qp_init_attr shape = {.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .cap = {DEPTH, DEPTH, is("huge-qp") ? 1000 : 1, 1, 0}};
+        struct ibv_qp_init_attr shape = {.send_cq = cq, .recv_cq = cq, .srq = srq, .qp_type = IBV_QPT_RC, .cap = {DEPTH, DEPTH, is("huge-qp") ? 1000 : 1, 1, 0}};
         struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = rights};
         need((qps[i] = ibv_create_qp(pd, &shape)) != NULL, "create_qp");
         need(!ibv_modify_qp(qps[i], &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS), "INIT");

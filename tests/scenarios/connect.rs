@@ -18,13 +18,8 @@ fn mount_to_a_closed_port() {
     watch.stop_with_one(json!({"cause": "no-listener", "peer": {"addr": SERVER, "port": 20049}}));
 
     let refusal = refuser.wait_for(json!({"type": "cm.refused", "reject_reason": {"code": 8}}));
-    // Without module BTF the request cannot be found, so only the reason is known.
-    if client.lab.kernel != lab::Kernel::V5_10 {
-        assert!(
-            lab::has(&refusal, &json!({"peer": {"addr": CLIENT}, "local": {"port": 20049}})),
-            "{refusal}"
-        );
-    }
+    let ends = json!({"peer": {"addr": CLIENT}, "local": {"port": 20049}});
+    assert!(lab::has(&refusal, &ends), "{refusal}");
     refuser.stop_silent();
 }
 

@@ -1,10 +1,10 @@
-//! Hardware drivers with no card, vendor-built modules, and reloading the whole stack.
+//! Hardware drivers with no card, and reloading the whole stack.
 
 use lab::model::{HealthSyndrome, Opcode, Refusal};
 use lab::{Guest, Kernel, Lab, Machine, Role, SERVER, Watch};
 use serde_json::json;
 
-use super::programs::{LIMITED_USER, connect, incident_of};
+use super::programs::{LIMITED_USER, incident_of};
 
 #[test]
 fn hooks_attach_to_hardware_drivers() {
@@ -66,10 +66,8 @@ fn mlx5_says_why_its_firmware_refused() {
     let refused = client.spawn("qp-churn 1");
     let incident = incident_of(&watch, &refused, "invalid-request");
     assert!(incident["evidence"].to_string().contains("syndrome 0x123456"), "{incident:#}");
-    // On 5.10 no BTF says which adapter a command is for.
-    let device = (client.lab.kernel != Kernel::V5_10).then(|| json!({"name": "mlx5_0"}));
     watch.wait_for(
-        json!({"opcode": {"name": "CREATE_QP"}, "firmware_status": {"code": 3}, "device": device}),
+        json!({"opcode": {"name": "CREATE_QP"}, "firmware_status": {"code": 3}, "device": {"name": "mlx5_0"}}),
     );
 
     client.adapter(0).set_health(Some(HealthSyndrome::FirmwareInternalError));
@@ -128,84 +126,32 @@ fn hooks_report_their_loss_and_recover(guest: &Guest, watch: &Watch) {
     watch.wait_for_hook("xprtrdma_connect", "attached");
 }
 
-/// As under MLNX_OFED: the modules have no BTF, and the kernel's own types do not describe them.
-fn mark_as_vendor_built(guest: &Guest) {
-    guest.sh("modprobe rpcrdma; mkdir /tmp/btf /tmp/hidden; cd /sys/kernel/btf; cp vmlinux /tmp/hidden; cp ib_core rdma_cm rpcrdma /tmp/btf || true
-        mount --bind /tmp/hidden /sys/kernel/btf
-        echo OE >/tmp/taint; for module in ib_core rdma_cm rpcrdma; do mount --bind /tmp/taint /sys/module/$module/taint; done");
-}
-
 #[test]
 fn doctor_foresees_what_watch_attaches() {
     let host = Lab::new().bare(Role::Client);
     let compare = || {
-        let foreseen = host.run("rdmatrace doctor --json").json()["hooks"].take();
+        let mut foreseen = host.run("rdmatrace doctor --json").json()["hooks"].take();
         let watch = host.watch("");
         let mut found = watch.wait_for(json!({"type": "agent.coverage"}))["hooks"].take();
         // The uprobe on libibverbs is not the kernel's to have or lack.
         found.as_array_mut().unwrap().retain(|hook| hook["name"] != "ibv_wc_status_str");
+        for hook in foreseen.as_array_mut().unwrap() {
+            if hook["coverage"] == "attached" {
+                hook.as_object_mut().unwrap().shift_remove("reason");
+            }
+        }
         assert_eq!(foreseen, found);
         watch.stop_silent();
     };
     assert_ne!(host.run("test -e /sys/module/ib_core").code, 0);
     compare();
     host.add_device();
-    host.sh("modprobe rpcrdma");
-    compare();
-    mark_as_vendor_built(&host);
-    compare();
-}
-
-#[test]
-fn vendor_built_modules_are_never_guessed_at() {
-    let (client, server) = Lab::pair();
+    // Where a module has no BTF, its layout is learnt from this connection.
+    let server = host.lab.bare(Role::Server);
+    server.add_device();
     server.start_nfs();
-    client.mount_nfs();
-    mark_as_vendor_built(&client);
-    if client.lab.kernel != Kernel::V5_10 {
-        let informed = client.watch("--btf-dir /tmp/btf");
-        informed.wait_for_hook("xprt_force_disconnect", "attached");
-        informed.stop();
-    }
-    let watch = client.watch("");
-    watch.wait_for_hook("_ib_modify_qp", "absent");
-    let (near, _far) = connect(&client, &server, 18000, "no-receive");
-    watch.wait_for(json!({"cause": "receiver-not-ready", "owner": {"pid": near.pid}}));
-    // The agent goes on with a mount of its own.
-    let nfs_reports = || watch.matching(json!({"hooks": [{"name": "nfs_requests"}]})).len();
-    watch.wait_for_hook("nfs_requests", "attached");
-    client.until("umount -R /sys/kernel/debug");
-    lab::wait_until("a report on debugfs", || (nfs_reports() > 1).then_some(()));
-    watch.wait_for_hook("nfs_requests", "attached");
-    watch.expect("NFS server killed, vendor-built modules", "peer-unreachable");
-    server.kill();
-    client.spawn("stat -f /mnt/data");
-    watch.wait_for(json!({"cause": "peer-unreachable", "confidence": "likely", "mounts": ["/mnt/data"], "peer": {"addr": SERVER}}));
-    assert_eq!(watch.stop().len(), 2);
-}
-
-#[test]
-fn vendor_built_modules_show_refused_transitions_and_overruns() {
-    let (client, server) = Lab::pair();
-    mark_as_vendor_built(&server);
-    let watch = server.watch("--all");
-    watch.wait_for_hook("_ib_modify_qp", "absent");
-    client.run_pair(&server, "ibv_rc_pingpong -e -g 1 -n 50", false);
-
-    let mismatched = server.listen("ibv_rc_pingpong -g 0", 18515);
-    watch.expect("Program: wrong GID index, vendor-built modules", "gid-mismatch");
-    client.run(&format!("ibv_rc_pingpong -g 1 {SERVER}"));
-    incident_of(&watch, &mismatched, "gid-mismatch");
-
-    watch.expect("Program: small-cq, vendor-built modules", "cq-overrun");
-    let _ends = connect(&client, &server, 18000, "small-cq");
-    watch.wait_for(json!({"cause": "cq-overrun"}));
-
-    // With the id's layout unknown, nothing may be read from it.
-    let rejecting = server.listen_rdma("verbs-call reject 7000", 7000);
-    client.run(&format!("rping -c -a {SERVER} -p 7000 -C 1"));
-    let refusal = watch.wait_for(json!({"type": "cm.refused"}));
-    let expected = json!({"reject_reason": {"code": 28}, "owner": {"pid": rejecting.pid}, "qp": null, "device": null, "peer": null});
-    assert!(lab::has(&refusal, &expected), "{refusal:#}");
-    assert_eq!(watch.stop().len(), 2);
+    host.mount_nfs();
+    compare();
+    host.hide_btf();
+    compare();
 }

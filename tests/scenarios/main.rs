@@ -21,3 +21,5 @@ mod stories;
 mod storms;
 mod survey;
 mod top;
+mod vendor_built;
+mod without_btf;

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::qemu::{KERNEL_OPTIONS, Qemu};
-use crate::{Apt, Kernel, Machine, host};
+use crate::{Apt, Kernel, Machine, host, vendor};
 
 const BUILD_ROOT: &str = include_str!("../guest/build-root.sh");
 const BUILD_KERNEL: &str = include_str!("../guest/build-kernel.sh");
@@ -25,7 +25,8 @@ pub struct Image {
 /// Builds whatever the cache lacks to boot `kernel` on `machine`.
 pub fn prepare(kernel: Kernel, machine: Machine) -> Result<Image> {
     let root = host::cached("guest-root", &[BUILD_ROOT], build_root)?;
-    let recipe = [BUILD_KERNEL, INIT, kernel.meta_package];
+    let mut recipe = vec![BUILD_KERNEL, INIT, kernel.meta_package];
+    recipe.extend((kernel == Kernel::VENDOR).then_some(vendor::BUILD));
     let files =
         host::cached(&format!("kernel-{kernel}"), &recipe, |out| build_kernel(kernel, &root, out))?;
     let cold = Image { machine, root, kernel: files, snapshot: None };
@@ -83,6 +84,9 @@ fn build_kernel(kernel: Kernel, root: &Path, out: &Path) -> Result<()> {
         let folder = downloads.path().join(&name);
         fs::create_dir(&folder)?;
         packages.push(apt.download(&name, &folder)?);
+    }
+    if kernel == Kernel::VENDOR {
+        packages.push(vendor::build_modules(&apt, downloads.path())?);
     }
     fs::write(out.join("init.sh"), INIT)?;
     let mut bash = Command::new("bash");

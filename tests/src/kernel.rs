@@ -21,6 +21,8 @@ impl Kernel {
     pub const V6_12: Self =
         Self::new("6.12", &["bookworm", "bookworm-security"], "linux-image-6.12-amd64");
     pub const V7_3: Self = Self::new("7.3", &["trixie-backports"], "linux-image-amd64");
+    /// 6.12, with RDMA modules that are built outside its tree and have other structures.
+    pub const VENDOR: Self = Self { series: "vendor", ..Self::V6_12 };
     pub const ALL: [Self; 4] = [Self::V5_10, Self::V6_1, Self::V6_12, Self::V7_3];
     /// The variable through which `cargo xtask` tells scenarios which kernel to boot.
     pub const VARIABLE: &str = "RDMATRACE_KERNEL";
@@ -44,10 +46,11 @@ impl FromStr for Kernel {
     type Err = anyhow::Error;
 
     fn from_str(series: &str) -> Result<Self> {
-        let found = Self::ALL.into_iter().find(|kernel| kernel.series == series);
+        let found =
+            Self::ALL.into_iter().chain([Self::VENDOR]).find(|kernel| kernel.series == series);
         found.with_context(|| {
             format!(
-                "the lab has no kernel {series}; it has {}",
+                "the lab has no kernel {series}; it has {} and vendor",
                 Self::ALL.map(|k| k.series).join(", ")
             )
         })

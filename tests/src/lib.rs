@@ -16,6 +16,7 @@ mod score;
 mod services;
 mod simulation;
 pub mod tools;
+mod vendor;
 mod watch;
 
 pub use adapter_model as model;

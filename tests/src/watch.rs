@@ -9,7 +9,7 @@ use std::{env, fs, thread};
 use serde_json::{Value, json};
 
 use crate::score::{self, Fault};
-use crate::{Guest, Job, host, wait_until};
+use crate::{Guest, Job, Kernel, host, wait_until};
 
 /// Whether `value` holds all of `pattern`: its keys, and a match for each of its array items.
 pub fn has(value: &Value, pattern: &Value) -> bool {
@@ -35,13 +35,26 @@ pub struct Watch<'a> {
 impl Guest {
     /// Starts the agent, and waits until its hooks are attached.
     pub fn watch(&self, flags: &str) -> Watch<'_> {
+        if self.lab.kernel != Kernel::VENDOR {
+            return self.start_watch("", flags);
+        }
+        let watch = self.watch_learning(flags);
+        watch.learn_from_a_connection();
+        watch
+    }
+
+    /// Starts an agent that logs each offset as it becomes known. Hooks that need one may still wait.
+    pub fn watch_learning(&self, flags: &str) -> Watch<'_> {
+        self.start_watch("RDMATRACE_LOG=debug ", flags)
+    }
+
+    fn start_watch(&self, variables: &str, flags: &str) -> Watch<'_> {
+        let command = format!("{variables}rdmatrace watch --json");
         if flags.contains("--record") {
-            return Watch::of(self.spawn(&format!("rdmatrace watch --json {flags}")));
+            return Watch::of(self.spawn(&format!("{command} {flags}")));
         }
         let folder = format!("recording-{}", self.lab.next_job());
-        let watch = Watch::of(
-            self.spawn(&format!("rdmatrace watch --json --record /share/{folder} {flags}")),
-        );
+        let watch = Watch::of(self.spawn(&format!("{command} --record /share/{folder} {flags}")));
         Watch { recording: Some(self.lab.share().join(folder)), ..watch }
     }
 }
@@ -206,7 +219,7 @@ fn keep(recording: &Path, first: &Value) {
     let name = format!(
         "{scenario}.{}.{}.jsonl.gz",
         first["host"].as_str().unwrap_or_default(),
-        crate::Kernel::chosen()
+        Kernel::chosen()
     );
     let files = fs::read_dir(recording).expect("a recording").flatten().map(|file| file.path());
     for segment in files.filter(|file| file.extension().is_some_and(|kind| kind == "gz")) {

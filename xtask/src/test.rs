@@ -12,6 +12,19 @@ const SAMPLES: [(Kernel, &[&str]); 3] = [
     (Kernel::V7_3, &["nfs_client::server_killed_under_writes"]),
 ];
 
+/// What `--all-kernels` runs again on vendor-built modules.
+const ON_VENDOR_MODULES: &[&str] = &[
+    "connect::",
+    "kernel_consumers::deep",
+    "kernel_consumers::nvme",
+    "nfs_client::agent_started_after_the_mount",
+    "nfs_client::server_killed_under_writes",
+    "programs::deep_",
+    "programs::default_mode",
+    "programs::refused_calls",
+    "vendor_built::",
+];
+
 /// Left to `--all-kernels`, to keep the default run short.
 const COSTLY: &[&str] = &[
     "adapter::slow::",
@@ -30,6 +43,7 @@ const COSTLY: &[&str] = &[
     "storms::a_thousand_qps",
     "storms::an_error_survives",
     "survey::an_adapter_that_moves",
+    "without_btf::mlx5",
 ];
 
 /// The model adapter's scenarios expect the log lines and counters of the default kernel's mlx5. The
@@ -42,6 +56,7 @@ const ON_ONE_KERNEL: &[&str] = &[
     "fleet::slurm::",
     "fleet::sql::",
     "survey::an_adapter_that_moves",
+    "without_btf::mlx5",
 ];
 
 pub fn everything(all_kernels: bool, in_the_lab: bool) -> Result<()> {
@@ -65,7 +80,8 @@ pub fn everything(all_kernels: bool, in_the_lab: bool) -> Result<()> {
         (kernel, if all_kernels { all_but(ON_ONE_KERNEL) } else { sample.to_vec() })
     });
     let mut failed = Vec::new();
-    for (kernel, filters) in [first].into_iter().chain(others) {
+    let vendor = all_kernels.then(|| (Kernel::VENDOR, ON_VENDOR_MODULES.to_vec()));
+    for (kernel, filters) in [first].into_iter().chain(others).chain(vendor) {
         if let Err(error) = run(kernel, &filters) {
             eprintln!("{error:#}");
             failed.push(kernel.series);
@@ -76,7 +92,7 @@ pub fn everything(all_kernels: bool, in_the_lab: bool) -> Result<()> {
 }
 
 fn all_but(names: &[&'static str]) -> Vec<&'static str> {
-    names.iter().flat_map(|name| ["--skip", name]).collect()
+    names.iter().chain(&["vendor_built::"]).flat_map(|name| ["--skip", name]).collect()
 }
 
 pub fn scenarios(kernel: Kernel, names: &[String]) -> Result<()> {

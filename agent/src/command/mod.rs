@@ -92,7 +92,9 @@ impl Exit {
 }
 
 pub fn main() -> ExitCode {
+    let level = std::env::var("RDMATRACE_LOG").ok().and_then(|level| level.parse().ok());
     tracing_subscriber::fmt()
+        .with_max_level(level.unwrap_or(tracing::Level::INFO))
         .with_writer(std::io::stderr)
         .with_target(false)
         .without_time()

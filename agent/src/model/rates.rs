@@ -79,7 +79,7 @@ pub struct NfsdActivity {
     pub threads: u32,
     /// Of the samples, one a second, those in which no thread was idle.
     pub busy_percent: u32,
-    /// The kernel function in which a thread slept at the last of them, if one was blocked.
+    /// The kernel function in which most blocked threads slept at the last of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waits_in: Option<String>,
 }

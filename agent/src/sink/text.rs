@@ -164,7 +164,9 @@ impl StreamText {
                 Coverage::Attached => {
                     self.not_attached.remove(&hook.name) || hook.reason.is_some() || hook.hot
                 }
-                Coverage::Waiting => false,
+                Coverage::Waiting if hook.module.is_none() || hook.awaited_module().is_some() => {
+                    false
+                }
                 _ => {
                     self.not_attached.insert(hook.name.clone());
                     true

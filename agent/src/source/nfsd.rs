@@ -1,5 +1,6 @@
 //! This host's NFS server: how much it does, and whether all its threads are blocked.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Feed, clock, process};
@@ -82,11 +83,7 @@ impl Server {
             && self.threads.iter().all(|&it| matches!(state(it), Some('D' | 'R')))
         {
             reading.busy_samples += 1;
-            reading.waits_in = self
-                .threads
-                .iter()
-                .find(|&&it| is_blocked(it))
-                .and_then(|&it| process::waits_in(it));
+            reading.waits_in = commonest_wait(&self.threads);
         }
         if reading.samples < SAMPLES_IN_A_READING {
             return None;
@@ -118,9 +115,20 @@ impl Server {
         let earlier = self.blocked.filter(|&(_, calls)| calls == stats.calls);
         self.blocked = are_all_blocked.then(|| earlier.unwrap_or((now, stats.calls)));
         let (since, _) = self.blocked.and(earlier)?;
-        let waits_in = self.threads.first().and_then(|&thread| process::waits_in(thread));
+        let waits_in = commonest_wait(&self.threads);
         Some(NfsdThreads { threads: stats.threads, blocked_ms: millis(now.since(since)), waits_in })
     }
+}
+
+/// The function in which most of the blocked threads sleep. One thread's wait says little of the others.
+fn commonest_wait(threads: &[u32]) -> Option<String> {
+    commonest(threads.iter().filter(|&&it| is_blocked(it)).filter_map(|&it| process::waits_in(it)))
+}
+
+fn commonest(names: impl Iterator<Item = String>) -> Option<String> {
+    let mut counts = BTreeMap::<String, u32>::new();
+    names.for_each(|name| *counts.entry(name).or_default() += 1);
+    counts.into_iter().max_by_key(|(_, count)| *count).map(|(name, _)| name)
 }
 
 /// Any program can call itself nfsd, so it must also be a child of the kernel's thread daemon.
@@ -144,6 +152,14 @@ fn status(pid: u32) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_threads_wait_does_not_stand_for_all() {
+        let of = |waits: &str| commonest(waits.split_whitespace().map(str::to_owned));
+        assert_eq!(of("svc_rdma_recvfrom io_schedule io_schedule").as_deref(), Some("io_schedule"));
+        assert_eq!(of("io_schedule svc_rdma_send svc_rdma_send").as_deref(), Some("svc_rdma_send"));
+        assert_eq!(of(""), None);
+    }
 
     #[test]
     fn a_server_without_threads_does_not_run() {

@@ -1,11 +1,11 @@
 //! Where the kernel keeps what the programs read. Rust has no CO-RE, so the agent looks each field
-//! up in BTF and hands the offsets in through a map, which it rewrites when a module is loaded.
+//! up in BTF, or learns it, and hands the offsets in through a map, which it rewrites when they change.
 
 use bytemuck::{Pod, Zeroable};
 
 macro_rules! fields {
     ($($module:literal { $($field:ident $path:literal,)* })*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Field {
             $($($field,)*)*
         }
@@ -20,7 +20,8 @@ macro_rules! fields {
                 }
             }
 
-            /// `struct.member.member` for an offset; a bare `struct` for its size.
+            /// `struct.member.member` for an offset; a bare `struct` for its size. It is empty for
+            /// a field that only serves to check a learnt layout.
             pub const fn path(self) -> &'static str {
                 match self {
                     $($(Self::$field => $path,)*)*
@@ -33,6 +34,7 @@ macro_rules! fields {
 fields! {
     "vmlinux" {
         TaskPid "task_struct.tgid",
+        TaskThread "task_struct.pid",
         TaskLeader "task_struct.group_leader",
         TaskComm "task_struct.comm",
         TaskMemory "task_struct.mm",
@@ -40,6 +42,8 @@ fields! {
         SignalLimits "signal_struct.rlim",
         MemoryPinned "mm_struct.pinned_vm",
         BusDeviceName "device.kobj.name",
+        BufferData "sk_buff.data",
+        BufferLength "sk_buff.len",
     }
     "ib_core" {
         DeviceName "ib_device.name",
@@ -82,6 +86,8 @@ fields! {
         EventElement "ib_event.element",
         EventKind "ib_event.event",
         MadBuffer "ib_mad_recv_wc.recv_buf.mad",
+        // Where a CQ or an SRQ has its device.
+        QueueDevice "",
     }
     "rdma_cm" {
         IdPublic "rdma_id_private.id",
@@ -93,6 +99,8 @@ fields! {
         IdResource "rdma_id_private.res",
         CmEventKind "rdma_cm_event.event",
         CmEventStatus "rdma_cm_event.status",
+        // An empty list in an id's resource entry, which holds its own address.
+        IdEmptyList "",
     }
     "rpcrdma" {
         XprtPublic "rpcrdma_xprt.rx_xprt",

@@ -17,6 +17,12 @@ macro_rules! plain {
 /// A `sockaddr_in` or `sockaddr_in6`, with room for either.
 pub type SockAddr = [u8; 28];
 
+/// Room for a `struct ib_qp_attr`.
+pub type QpAttributes = [u8; 208];
+
+/// No release has a shorter `struct rdma_restrack_entry`.
+pub const RESOURCE_WORDS: usize = 9;
+
 plain! {
     /// Says which record follows.
     pub struct Kind(pub u32);
@@ -145,6 +151,38 @@ plain! {
         pub bytes: [u8; 192],
     }
 
+    /// A QP or an rdma_cm id, beside what RDMA netlink says of it. It holds kernel addresses, and
+    /// must never reach an output.
+    pub struct Sample {
+        pub head: Head,
+        /// The address of `object`'s first byte: that of a QP, or some way before an id.
+        pub start: u64,
+        /// The address of its `struct rdma_restrack_entry`.
+        pub resource: u64,
+        pub device: u64,
+        pub attributes_length: u64,
+        /// The start of the netlink message, which names the device.
+        pub message: [u8; 128],
+        /// What the kernel added to the message for this object.
+        pub attributes: [u8; 512],
+        pub object: [u8; 1408],
+        pub device_bytes: [u8; 2048],
+        /// For each word of the resource entry, what it points to if that is a task, or a name.
+        pub owners: [Who; RESOURCE_WORDS],
+        /// The rest is filled only for a QP. This is its `struct ib_qp_attr`.
+        pub queried: QpAttributes,
+        /// For each word of the QP before its resource entry, the first words that it points to.
+        pub targets: [[u64; 4]; 48],
+        /// The targets, other than the QP, that begin with the device's address.
+        pub queues: [SampledQueue; 3],
+        pub queue_count: u64,
+    }
+
+    pub struct SampledQueue {
+        pub address: u64,
+        pub bytes: [u8; 384],
+    }
+
     /// What a rate limit applies to: one owner's records of one kind and value.
     pub struct Source {
         pub owner: Who,
@@ -189,6 +227,18 @@ impl Kind {
     pub const FIRMWARE_COMMAND: Self = Self(20);
     /// A status that a program passed to libibverbs to be named.
     pub const STATUS_NAMED: Self = Self(21);
+    pub const SAMPLE: Self = Self(22);
+    /// Something was made from which more of a layout can be learnt. The value has [`learnable`] bits.
+    pub const LEARNABLE: Self = Self(23);
+    /// An object did not fit a learnt layout. The value is the index of a [`Field`] of that layout.
+    pub const MISFIT: Self = Self(24);
+}
+
+pub mod learnable {
+    pub const CONNECTED_QP: i32 = 1;
+    pub const PROGRAMS_QP: i32 = 2;
+    pub const SRQ: i32 = 4;
+    pub const LISTENER: i32 = 8;
 }
 
 /// The rdma_cm functions whose results are watched.

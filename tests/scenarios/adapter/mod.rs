@@ -10,7 +10,7 @@ use lab::{Guest, Lab, Machine};
 use serde_json::Value;
 
 /// mlx5 gives each address two GIDs. This one is for RoCE v2 and the guest's IPv4 address.
-const GID_INDEX: u32 = 3;
+pub const GID_INDEX: u32 = 3;
 
 /// A client with a mount over RoCE, and its server.
 fn mounted() -> (Guest, Guest) {

@@ -67,7 +67,7 @@ impl Agent {
         observations: &mut Receiver<Observation>,
     ) -> anyhow::Result<Self> {
         // Hooks before the inventory, so that nothing falls between the two.
-        let (hooks, coverage) = Hooks::attach(&args.hooks.options(), feed);
+        let (hooks, mut coverage) = Hooks::attach(&args.hooks.options(), feed);
         let mut agent = Self {
             hooks,
             device_monitor: DeviceMonitor::start(&args.devices.filter(), feed)
@@ -87,9 +87,11 @@ impl Agent {
         nvme::follow(feed);
         kmsg::follow(feed);
         let inventory = first_inventory(observations).await;
+        let early = agent.hooks.as_mut().map(|hooks| hooks.catch_up(&mut coverage, BATCH));
         agent.take(seen(Subject::default(), Event::AgentStart(host::start(args.stall_after))));
         agent.tick_destination();
-        coverage.into_iter().chain(inventory).for_each(|observation| agent.take(observation));
+        let all = coverage.into_iter().chain(inventory).chain(early.into_iter().flatten());
+        all.for_each(|observation| agent.take(observation));
         Ok(agent)
     }
 
@@ -117,7 +119,11 @@ impl Agent {
     /// Reads the ring. Returns whether more is left in it.
     pub fn drain(&mut self) -> bool {
         for _ in 0..BATCH {
-            let Some(observation) = self.hooks.as_mut().and_then(Hooks::pop) else { return false };
+            let Some(observation) = self.hooks.as_mut().and_then(Hooks::pop) else {
+                let listing = self.hooks.as_mut().and_then(Hooks::wanted_listing);
+                listing.into_iter().for_each(|request| self.device_monitor.ask(request));
+                return false;
+            };
             self.take(observation);
         }
         true

@@ -25,6 +25,7 @@ type Summarize = fn(&HostState) -> Summary;
 /// From the bottom of the stack up, so that of two equally severe findings the cause comes first.
 const CHECKS: &[(&str, &[Rule], Summarize)] = &[
     ("devices", &[rules::logged::faults, rules::devices::presence], seen::devices),
+    ("stack", &[], seen::stack),
     ("modules", &[rules::modules::loadable], seen::modules),
     ("ports", &[rules::ports::states, rules::ports::count], seen::ports),
     ("QP 1", &[], seen::management_qps),

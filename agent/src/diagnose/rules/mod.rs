@@ -23,7 +23,7 @@ mod stalls;
 
 use super::incidents::IncidentTracker;
 use super::signal::Signal;
-use super::state::{HostState, QP_HOOK};
+use super::state::{HostState, QP_HOOKS};
 use crate::model::{Coverage, CoverageReport, Entry, Event, Loss, Mono, Request};
 
 /// What the rules get for one entry, and where they put their results.
@@ -100,10 +100,9 @@ fn catch_up(context: &mut Context) {
         Event::AgentCoverage(report)
             if !context.state.sees_qps
                 && !context.state.devices.is_empty()
-                && report
-                    .hooks
-                    .iter()
-                    .any(|it| it.name == QP_HOOK && it.coverage == Coverage::Attached) =>
+                && report.hooks.iter().any(|it| {
+                    QP_HOOKS.contains(&it.name.as_str()) && it.coverage == Coverage::Attached
+                }) =>
         {
             context.requests.push(Request::Inventory)
         }

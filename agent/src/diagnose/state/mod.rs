@@ -27,8 +27,8 @@ use crate::model::*;
 
 pub const QP_LIMIT: usize = 200_000;
 pub const CONNECTION_LIMIT: usize = 16_384;
-/// The hook that shows QPs' transitions.
-pub const QP_HOOK: &str = "_ib_modify_qp";
+/// The hook that shows QPs' transitions, and the one that is tried if a kernel lacks it.
+pub const QP_HOOKS: [&str; 2] = ["_ib_modify_qp", "ib_modify_qp"];
 /// What the names of the hooks that show failures to pin memory have in common.
 const PIN_HOOKS: &str = "ib_umem_get";
 /// A program may fail and exit between two readings of the counters, so its QPs are kept a little longer.
@@ -181,7 +181,7 @@ impl HostState {
                 _ = self.unresponsive.entry(device.to_owned()).or_insert(now)
             }
             (Some(device), _) => _ = self.unresponsive.remove(device),
-            (None, coverage) if hook.name == QP_HOOK => {
+            (None, coverage) if QP_HOOKS.contains(&hook.name.as_str()) => {
                 if coverage == Coverage::Attached && !self.sees_qps && self.qps.count() > 0 {
                     self.verification.events_were_missed(now);
                 }
@@ -338,7 +338,7 @@ impl HostState {
     pub fn inventory(&self, at: Moment) -> Vec<Observation> {
         let start =
             self.start.iter().map(|start| (Subject::default(), Event::AgentStart(start.clone())));
-        let hooks = [self.sees_qps.then_some(QP_HOOK), self.sees_pinning.then_some(PIN_HOOKS)];
+        let hooks = [self.sees_qps.then_some(QP_HOOKS[0]), self.sees_pinning.then_some(PIN_HOOKS)];
         let hooks =
             hooks.into_iter().flatten().map(|it| CoverageReport::of(it, Coverage::Attached, None));
         let devices = self

@@ -344,10 +344,8 @@ fn coverage(report: &CoverageReport) -> (Severity, String) {
     };
     let hot: Vec<&str> =
         report.hooks.iter().filter(|hook| hook.hot).map(|hook| hook.name.as_str()).collect();
-    // The reason begins with the module's name, which need not be that of the hook's own.
-    let awaited: BTreeSet<&str> = with(Coverage::Waiting)
-        .filter_map(|hook| hook.reason.as_deref()?.split(' ').next())
-        .collect();
+    let awaited: BTreeSet<&str> =
+        with(Coverage::Waiting).filter_map(HookStatus::awaited_module).collect();
     let late = report.gap_ms.map(|gap| {
         format!(
             ", {} after their module loaded; the inventory covers that gap",
@@ -371,7 +369,8 @@ fn coverage(report: &CoverageReport) -> (Severity, String) {
         parts.extend((!names.is_empty()).then(|| format!("{label} {names}")));
     }
     let mut reasons = BTreeMap::<&str, Vec<&str>>::new();
-    for hook in with(Coverage::Failed).chain(with(Coverage::Absent)) {
+    let others = with(Coverage::Waiting).filter(|hook| hook.awaited_module().is_none());
+    for hook in with(Coverage::Failed).chain(with(Coverage::Absent)).chain(others) {
         reasons.entry(hook.reason.as_deref().unwrap_or_default()).or_default().push(&hook.name);
     }
     parts.extend(

@@ -79,11 +79,21 @@ pub struct HookStatus {
     pub pins: bool,
 }
 
+impl HookStatus {
+    /// What follows the module's name in the reason of a hook that waits for one.
+    pub(crate) const NOT_LOADED: &str = " is not loaded";
+
+    /// It need not be the hook's own module.
+    pub(crate) fn awaited_module(&self) -> Option<&str> {
+        self.reason.as_deref()?.strip_suffix(Self::NOT_LOADED)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Coverage {
     Attached,
-    /// Its module is not loaded.
+    /// Its module is not loaded, or that module's layout is not learnt yet.
     Waiting,
     /// This kernel does not have it.
     Absent,

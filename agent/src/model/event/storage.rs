@@ -51,7 +51,7 @@ pub struct NfsdThreads {
     pub threads: u32,
     /// For how long none has taken a request.
     pub blocked_ms: u64,
-    /// The kernel function in which the first one sleeps.
+    /// The kernel function in which most of them sleep.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waits_in: Option<String>,
 }

@@ -204,6 +204,8 @@ pub struct Modules {
     pub known: BTreeMap<String, Module>,
     /// How the running `ib_core` differs from the one on disk.
     pub stale_core: Option<String>,
+    /// The version that a vendor's stack gives itself.
+    pub version: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

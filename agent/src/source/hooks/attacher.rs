@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::format::Format;
-use super::layouts::Layouts;
+use super::layouts::{Lack, Layouts};
 use super::modules::{LoadId, Modules};
 use super::programs::{Link, Programs, os_error};
 use super::support;
@@ -43,7 +43,11 @@ pub struct Attacher {
     /// By the slot of its program: the name and format of each tracepoint that is read by its `format` file.
     pub formats: Vec<(&'static str, Format)>,
     slots: Vec<Slot>,
+    /// The learnt layouts that failed a check.
+    refuted: Vec<HookStatus>,
     kprobes_fire: bool,
+    /// A layout that can be learnt counts as known.
+    is_preview: bool,
 }
 
 impl Attacher {
@@ -62,7 +66,9 @@ impl Attacher {
             deep,
             formats: formatted.map(|hook| (hook.name, Format::default())).collect(),
             slots: table::all().map(slot).collect(),
+            refuted: Vec::new(),
             kprobes_fire: true,
+            is_preview: false,
         }
     }
 
@@ -109,11 +115,31 @@ impl Attacher {
             }));
             (slot.plan, slot.status) = (plan, status);
         }
+        changed.extend(self.refresh_refuted());
         changed
     }
 
+    /// A failed check is reported by itself, since a fallback may take the place of each hook that it stops.
+    fn refresh_refuted(&mut self) -> Vec<HookStatus> {
+        let status = |(module, why): (&str, &str)| HookStatus {
+            name: format!("layout:{module}"),
+            coverage: Coverage::Failed,
+            module: Some(module.to_owned()),
+            reason: Some(why.to_owned()),
+            hot: false,
+            pins: false,
+        };
+        let before =
+            std::mem::replace(&mut self.refuted, self.layouts.refuted().map(status).collect());
+        let new = self.refuted.iter().filter(|it| !before.contains(it)).cloned();
+        let ended = before.iter().filter(|it| !self.refuted.contains(it)).cloned();
+        new.chain(ended.map(|it| HookStatus { coverage: Coverage::Released, reason: None, ..it }))
+            .collect()
+    }
+
     /// What could be attached, judged without loading a program.
-    pub fn preview(&mut self) -> Vec<HookStatus> {
+    pub fn preview(mut self) -> Vec<HookStatus> {
+        self.is_preview = true;
         self.layouts.refresh(&self.modules);
         let symbols = Symbols::of(&symbols::list());
         // Only a hook that would be tried can be found missing: an unloaded module has no symbols.
@@ -126,10 +152,17 @@ impl Attacher {
             Plan::Attach(_) if symbols.lack(slot.hook) => {
                 Some(self.status(&slot.hook, Coverage::Absent, Some(ABSENT.to_owned())))
             }
+            Plan::Attach(_) if self.layouts.lack(slot.hook.needs).is_some() => {
+                Some(self.status(&slot.hook, Coverage::Attached, Some(ONCE_LEARNT.to_owned())))
+            }
             Plan::Attach(_) => Some(self.status(&slot.hook, Coverage::Attached, None)),
         };
         let listed = |slot: &Slot| judge(slot).filter(|status| is_listed(&slot.hook, status));
         self.slots.iter().filter_map(listed).collect()
+    }
+
+    pub fn statuses(&self) -> impl Iterator<Item = HookStatus> {
+        self.slots.iter().filter_map(|slot| slot.status.clone()).chain(self.refuted.iter().cloned())
     }
 
     pub fn is_attached(&self, name: &str) -> bool {
@@ -181,31 +214,45 @@ impl Attacher {
     /// `lacks` says whether the kernel is without a hook.
     fn plan(&self, slot: &Slot, lacks: impl Fn(&Slot) -> bool) -> Plan {
         let hook = &slot.hook;
-        let lacks_layout = |module: &str| matches!(self.layouts.of(module), Some(Err(_)));
+        let is_needed_to_learn =
+            |it: &&Slot| it.hook.when == When::Learning && !it.hook.is_optional;
+        let lack = |fields| match self.layouts.lack(fields)? {
+            Lack::NotLearnt(why) if self.slots.iter().filter(is_needed_to_learn).any(&lacks) => {
+                Some(Lack::Unknowable(format!("{why}; give its own with --btf-dir")))
+            }
+            Lack::NotLearnt(_) if self.is_preview => None,
+            lack => Some(lack),
+        };
+        let lacks_layout = |fields| !matches!(lack(fields), None | Some(Lack::NotLoaded(_)));
         let is_wanted = match hook.when {
             When::Always => !table::all().any(|other| {
                 other.name == hook.name
-                    && matches!(other.when, When::WithoutLayout(module) if lacks_layout(module))
+                    && matches!(other.when, When::WithoutLayout(fields) if lacks_layout(fields))
             }),
-            When::WithoutLayout(module) => lacks_layout(module),
+            When::WithoutLayout(fields) => lacks_layout(fields),
+            When::Learning => self.layouts.is_learning(),
             When::Without(name) => {
                 self.slots.iter().any(|other| other.hook.name == name && lacks(other))
             }
             deep => self.deep.contains(&deep),
         };
-        let waits_for =
-            |module: &str| Plan::Cannot(Coverage::Waiting, format!("{module} is not loaded"));
+        let waits_for = |module: &str| {
+            Plan::Cannot(Coverage::Waiting, format!("{module}{}", HookStatus::NOT_LOADED))
+        };
         let load_id = match self.modules.load_id(hook.module) {
             _ if !is_wanted => return Plan::Unused,
             None => return waits_for(hook.module),
             Some(load_id) => load_id,
         };
-        for module in hook.needs {
-            match self.layouts.of(module) {
-                None => return waits_for(module),
-                Some(Err(why)) => return Plan::Cannot(Coverage::Absent, why.clone()),
-                Some(Ok(())) => {}
+        match lack(hook.needs) {
+            Some(Lack::NotLoaded(module)) => return waits_for(module),
+            Some(Lack::NotLearnt(why)) => {
+                let reason = format!("{why}, so its layout is learnt from the next connection");
+                return Plan::Cannot(Coverage::Waiting, reason);
             }
+            Some(Lack::Unknowable(why)) => return Plan::Cannot(Coverage::Absent, why),
+            Some(Lack::Refuted(why)) => return Plan::Cannot(Coverage::Failed, why),
+            None => {}
         }
         if slot.released.is_some_and(|(released, _)| released == load_id) {
             let reason = format!(
@@ -291,5 +338,6 @@ fn is_listed(hook: &Hook, status: &HookStatus) -> bool {
 }
 
 const ABSENT: &str = "this kernel does not have it";
+const ONCE_LEARNT: &str = "once a connection has shown the modules' layout";
 const KPROBES_OFF: &str = "kprobes are switched off: /sys/kernel/debug/kprobes/enabled and \
                            the sysctl kernel.ftrace_enabled must both be 1";

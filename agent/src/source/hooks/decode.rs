@@ -87,8 +87,10 @@ impl Decoder {
     pub fn over_limit(&mut self, source: &raw::Source, count: u64) -> Decoded {
         let event = match Errno::of_result(source.value) {
             Some(errno) => Event::CallRepeated(Repeats { errno, count }),
-            // How often a program prints a status means nothing.
-            None if source.kind == Kind::STATUS_NAMED => return None,
+            // How often these come means nothing.
+            None if [Kind::STATUS_NAMED, Kind::SAMPLE, Kind::LEARNABLE].contains(&source.kind) => {
+                return None;
+            }
             None => Event::AgentLoss(Loss { source: "rate limit".to_owned(), lost: count }),
         };
         Some((Subject { owner: self.owner(&source.owner), ..Subject::default() }, event))

@@ -7,6 +7,7 @@ mod bytes;
 mod decode;
 mod format;
 mod layouts;
+mod learning;
 mod libibverbs;
 mod modules;
 mod options;
@@ -27,12 +28,13 @@ use std::time::Instant;
 
 use aya::maps::{MapData, RingBuf};
 pub(crate) use options::{DeepTarget, HookOptions};
-use rdmatrace_records::{self as raw, Head, Kind, Total};
+use rdmatrace_records::{self as raw, Field, Head, Kind, Total};
 
 use self::attacher::Attacher;
 use self::bytes::{cast, text};
 use self::decode::Decoder;
-use self::layouts::Layouts;
+use self::layouts::{Lack, Layouts};
+use self::learning::Listings;
 use self::over_limit::OverLimit;
 use self::programs::Programs;
 use self::table::{KPROBE_CHECK, When};
@@ -41,8 +43,8 @@ use self::user_polls::ProcessQp;
 use super::{Feed, clock, seen};
 pub use crate::compat::source_hooks::*;
 use crate::model::{
-    Coverage, CoverageReport, Event, HookStatus, Loss, Mono, Observation, Owner, Subject, millis,
-    spoken,
+    Coverage, CoverageReport, Event, HookStatus, Loss, Mono, Observation, Owner, Request, Subject,
+    millis, spoken,
 };
 
 /// How often repeats are reported, and kprobes and tracefs are checked.
@@ -77,6 +79,9 @@ pub struct Hooks {
     accounts: Accounts,
     /// When a module was loaded or unloaded, if the hooks have not been refreshed since.
     module_changed: Option<Mono>,
+    /// More of a layout is known, or less, since the hooks were refreshed.
+    layout_changed: bool,
+    listings: Listings,
     /// A module's tracepoint fires just before sysfs shows the change, so the next tick refreshes again.
     needs_refresh: bool,
     ticks: u64,
@@ -146,6 +151,8 @@ impl Hooks {
             deep,
             accounts: Accounts::default(),
             module_changed: None,
+            layout_changed: false,
+            listings: Listings::default(),
             needs_refresh: true,
             ticks: 0,
             has_tracefs: support::events().is_ok(),
@@ -154,17 +161,36 @@ impl Hooks {
         (Some(hooks), observations)
     }
 
+    /// Learns from the first inventory, and brings the `first` report of coverage up to date.
+    /// Returns the other observations in the ring, at most `limit`.
+    pub(crate) fn catch_up(&mut self, first: &mut [Observation], limit: usize) -> Vec<Observation> {
+        let (true, Some(Event::AgentCoverage(report))) =
+            (self.attacher.layouts.is_learning(), first.first_mut().map(|it| &mut it.event))
+        else {
+            return Vec::new();
+        };
+        let mut others = Vec::from_iter(std::iter::from_fn(|| self.pop()).take(limit));
+        // A report with a gap is of a module that was loaded meanwhile.
+        others.retain(|it| {
+            !matches!(it.event, Event::AgentCoverage(CoverageReport { gap_ms: None, .. }))
+        });
+        report.hooks.retain(|hook| table::all().all(|own| own.name != hook.name));
+        report.hooks.splice(..0, self.attacher.statuses());
+        others
+    }
+
     /// Readable when the ring holds records.
     pub fn descriptor(&self) -> std::io::Result<OwnedFd> {
         self.ring.as_fd().try_clone_to_owned()
     }
 
-    /// The next observation in the ring; once that is empty, any change of coverage that a module caused.
+    /// The next observation in the ring; once that is empty, any change of coverage.
     pub fn pop(&mut self) -> Option<Observation> {
         loop {
             let Some(record) = self.ring.next() else {
-                let since = self.module_changed.take()?;
-                return self.refresh(Some(since));
+                let since = self.module_changed.take();
+                let has_changed = std::mem::take(&mut self.layout_changed) || since.is_some();
+                return has_changed.then(|| self.refresh(since))?;
             };
             self.accounts.read += 1;
             let Some(head) = cast::<Head>(&record) else { continue };
@@ -172,12 +198,17 @@ impl Hooks {
                 self.module_changed.get_or_insert(Mono(head.mono_ns / 1000));
                 self.needs_refresh = true;
             }
+            self.layout_changed |=
+                learn(head, &record, &mut self.attacher.layouts, &mut self.listings);
             if let (Kind::MODIFY | Kind::QP_QUERIED, Some(deep)) = (head.kind, &self.deep) {
                 cast(&record).inspect(|about| deep.follow_if_wanted(about));
             }
             let Some(observation) = self.decoder.decode(&record, &self.attacher.formats) else {
                 continue;
             };
+            if matches!(observation.event, Event::CmEvent(_) | Event::CmCall(_)) {
+                self.listings.note_connection(&|it| is_unlearnt(&self.attacher.layouts, it));
+            }
             let tally = cast::<raw::Completion>(&record).map(|completion| completion.tally);
             match tally.filter(|tally| head.kind == Kind::COMPLETION && tally.status != 0) {
                 None => return Some(observation),
@@ -188,6 +219,11 @@ impl Hooks {
                 }
             }
         }
+    }
+
+    /// A listing from which more of a layout could be learnt, if one is due.
+    pub(crate) fn wanted_listing(&mut self) -> Option<Request> {
+        self.listings.next(Instant::now())
     }
 
     /// Call it once a second, for counts, losses and expired hooks.
@@ -287,11 +323,37 @@ impl Hooks {
     }
 }
 
+fn is_unlearnt(layouts: &Layouts, fields: &[Field]) -> bool {
+    matches!(layouts.lack(fields), Some(Lack::NotLearnt(_)))
+}
+
+/// Takes the records that are about layouts. Returns whether the offsets have changed.
+fn learn(head: Head, record: &[u8], layouts: &mut Layouts, listings: &mut Listings) -> bool {
+    if ![Kind::SAMPLE, Kind::MISFIT, Kind::LEARNABLE].contains(&head.kind) {
+        return false;
+    }
+    let before = layouts.offsets;
+    match head.kind {
+        Kind::SAMPLE => cast(record).iter().for_each(|sample| layouts.learn(sample)),
+        Kind::MISFIT => {
+            Field::ALL.get(head.value as usize).into_iter().for_each(|it| layouts.refute(*it))
+        }
+        _ => listings.note_learnable(head.value, &|fields| is_unlearnt(layouts, fields)),
+    }
+    let is_new = |&field: &Field| layouts.offsets.knows(field) && !before.knows(field);
+    if [Field::AttrState, Field::QpNum, Field::QpUserObject].iter().any(is_new) {
+        listings.note_progress();
+    }
+    layouts.offsets != before
+}
+
 impl DeepRun {
     fn follow_if_wanted(&self, about: &raw::AboutQp) {
         let owner = Owner::of_process(about.qp.owner.pid, &text(&about.qp.owner.name));
-        if let (Some(qps), true) =
-            (&self.qps, self.targets.iter().any(|target| target.covers(&owner)))
+        // There is no handle until the layout of a program's QP is learnt.
+        if let Some(qps) = &self.qps
+            && about.qp.user_handle != 0
+            && self.targets.iter().any(|target| target.covers(&owner))
         {
             // A full queue holds other QPs of the same few processes.
             let _ = qps.try_send(ProcessQp {

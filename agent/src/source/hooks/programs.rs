@@ -21,8 +21,13 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ebpf/objects/aar
 pub const TALLY_LIMIT: u32 = 8192;
 
 /// How many live entries each LRU map must hold.
-const LRU_MAPS: [(&str, u32); 4] =
-    [("CALLS", 2048), ("MODIFYING", 512), ("REPORTED", 4096), ("BUCKETS", 4096)];
+const LRU_MAPS: [(&str, u32); 5] = [
+    ("CALLS", 2048),
+    ("MODIFYING", 512),
+    ("REPORTED", 4096),
+    ("BUCKETS", 4096),
+    ("QP_OF_CONTEXT", 2048),
+];
 /// Each CPU keeps up to this many of an LRU map's free entries. Without room for them, live ones are evicted.
 const LRU_FREE_PER_CPU: u32 = 128;
 

@@ -1,5 +1,7 @@
 //! Every hook: where it goes, which programs run there, and what it needs.
 
+use rdmatrace_records::Field::{self, *};
+
 use crate::knowledge::drivers::DRIVERS;
 
 #[derive(Clone, Copy)]
@@ -15,8 +17,10 @@ pub enum Attach {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum When {
     Always,
-    /// A fallback, used while that module's layout is unknown.
-    WithoutLayout(&'static str),
+    /// A fallback, used while one of these fields is unknown.
+    WithoutLayout(&'static [Field]),
+    /// It is needed to learn the layout of a module that has no BTF.
+    Learning,
     /// A fallback, used where the kernel lacks that hook, which comes before it in the table.
     Without(&'static str),
     DeepKernel,
@@ -31,8 +35,8 @@ pub struct Hook {
     pub attach: Attach,
     /// Its names in other kernels.
     pub aliases: &'static [&'static str],
-    /// The modules whose layouts its programs read.
-    pub needs: &'static [&'static str],
+    /// The fields without which it is of no use. Its programs read any other unknown field as zero.
+    pub needs: &'static [Field],
     pub when: When,
     /// It runs on the healthy data path.
     pub hot: bool,
@@ -69,7 +73,7 @@ const fn around(entry: &'static str, exit: &'static str) -> Attach {
 }
 
 impl Hook {
-    const fn needs(self, needs: &'static [&'static str]) -> Self {
+    const fn needs(self, needs: &'static [Field]) -> Self {
         Self { needs, ..self }
     }
 
@@ -107,14 +111,20 @@ impl Hook {
 pub const KPROBE_CHECK: &str =
     if cfg!(target_arch = "aarch64") { "__arm64_sys_getsid" } else { "__x64_sys_getsid" };
 
-const CORE: &[&str] = &["ib_core"];
+const DEVICE: &[Field] = &[DeviceName];
+pub const QP: &[Field] = &[
+    DeviceName, QpDevice, QpNum, QpKind, QpPort, QpResource, QpSelf, QpSendCq, QpRecvCq, AttrState,
+    WcSize,
+];
+const PROGRAMS_QP: &[Field] = &[QpNum, QpResource, QpUserObject, ResourceTask];
+pub const ID: &[Field] = &[IdPublic, IdLocal, IdRemote];
 const COMPLETION: Attach = Attach::Raw("completion_traced");
 
 /// A handler that creates a program's QP, for kernels where the handlers share no function. It needs
 /// ib_core's layout, or a successful retry after a failure would not be seen.
 const fn creation(handler: &'static str) -> Hook {
     hook("ib_uverbs", handler, exit("create_refused"))
-        .needs(CORE)
+        .needs(QP)
         .when(When::Without("ib_create_qp_user"))
 }
 
@@ -124,8 +134,8 @@ const HOOKS: &[Hook] = &[
     hook("vmlinux", "module_free", Attach::Raw("module_changed")),
 
     // The connection managers come first: a mount connects moments after it has loaded them.
-    hook("rdma_cm", "cm_event_handler", Attach::Raw("cm_event")).needs(&["rdma_cm"]),
-    hook("rdma_cm", "cm_event_handler", Attach::Formatted("rdma_cma")).when(When::WithoutLayout("rdma_cm")),
+    hook("rdma_cm", "cm_event_handler", Attach::Raw("cm_event")).needs(ID),
+    hook("rdma_cm", "cm_event_handler", Attach::Formatted("rdma_cma")).when(When::WithoutLayout(ID)),
     hook("rdma_cm", "rdma_resolve_addr", around("cm_resolve", "cm_resolved")),
     hook("rdma_cm", "rdma_create_qp", around("cm_create_qp", "cm_created_qp")),
     hook("rdma_cm", "rdma_connect_locked", around("cm_connect", "cm_connected")).or(&["rdma_connect"]),
@@ -137,42 +147,50 @@ const HOOKS: &[Hook] = &[
     hook("ib_cm", "cm_issue_rej", entry("cm_refuse")).static_function()
         .or(&["cm_issue_rej.constprop.0.isra.0", "cm_issue_rej.constprop.0", "cm_issue_rej.isra.0"]),
 
-    hook("ib_core", "_ib_modify_qp", around("qp_modify", "qp_modified")).static_function().needs(CORE),
-    hook("ib_core", "ib_modify_qp_with_udata", exit("modify_refused")).when(When::WithoutLayout("ib_core")),
-    hook("ib_core", "ib_create_qp_user", around("qp_create", "qp_created")).needs(CORE),
+    hook("ib_core", "ib_device_get_by_index", exit("device_found")).when(When::Learning),
+    hook("ib_core", "ib_query_qp", around("listed_qp_query", "listed_qp_queried")).when(When::Learning),
+    hook("ib_core", "fill_res_qp_entry", around("entry_fill", "entry_filled")).static_function().when(When::Learning),
+    hook("ib_core", "fill_res_cm_id_entry", around("entry_fill", "entry_filled")).static_function().when(When::Learning),
+    hook("ib_core", "ib_modify_qp_is_ok", entry("transition_checked")).when(When::Learning).optional(),
+    hook("ib_core", "ib_create_srq_user", entry("srq_create")).when(When::Learning).optional(),
+
+    hook("ib_core", "_ib_modify_qp", around("qp_modify", "qp_modified")).static_function().needs(QP),
+    // Its two callers, where the compiler has inlined it.
+    hook("ib_core", "ib_modify_qp_with_udata", around("qp_modify", "qp_modified")).needs(QP).when(When::Without("_ib_modify_qp")),
+    hook("ib_core", "ib_modify_qp", around("kernel_qp_modify", "qp_modified")).needs(QP).when(When::Without("_ib_modify_qp")),
+    hook("ib_core", "ib_modify_qp_with_udata", exit("modify_refused")).when(When::WithoutLayout(QP)),
+    hook("ib_core", "ib_create_qp_user", around("qp_create", "qp_created")).needs(QP),
     hook("ib_core", "ib_create_qp_kernel", exit("qp_created"))
-        .or(&["ib_create_named_qp", "ib_create_qp"]).needs(CORE),
-    hook("ib_core", "ib_destroy_qp_user", entry("qp_destroy")).needs(CORE),
-    hook("ib_core", "ib_dispatch_event", entry("port_event")).needs(CORE),
-    hook("ib_core", "ib_unregister_device", entry("device_leaves")).needs(CORE),
-    hook("ib_core", "ib_unregister_device_and_put", entry("device_leaves")).needs(CORE),
-    hook("ib_core", "__ib_qp_event_handler", entry("kernel_qp_event")).needs(CORE),
-    hook("ib_core", "ib_wc_status_msg", entry("status_named")).needs(CORE),
+        .or(&["ib_create_named_qp", "ib_create_qp"]).needs(QP),
+    hook("ib_core", "ib_destroy_qp_user", entry("qp_destroy")).needs(QP),
+    hook("ib_core", "ib_dispatch_event", entry("port_event")).needs(DEVICE),
+    hook("ib_core", "ib_unregister_device", entry("device_leaves")).needs(DEVICE),
+    hook("ib_core", "ib_unregister_device_and_put", entry("device_leaves")).needs(DEVICE),
+    hook("ib_core", "__ib_qp_event_handler", entry("kernel_qp_event")).needs(QP),
+    hook("ib_core", "ib_wc_status_msg", entry("status_named")).needs(QP),
     hook("ib_core", "rdma_create_user_ah", around("ah_create", "ah_created")),
-    hook("ib_core", "ib_query_qp", entry("qp_query")).needs(CORE).when(When::DeepProcess),
+    hook("ib_core", "ib_query_qp", entry("qp_query")).needs(PROGRAMS_QP).when(When::DeepProcess),
     hook("ib_uverbs", "ib_umem_get", around("memory_pin", "memory_pinned")).or(&["__ib_umem_get_va"]),
     // MLNX_OFED and Ubuntu have this one, for GPU memory, and their mlx5 pins all memory through it.
     hook("ib_uverbs", "ib_umem_get_peer", around("memory_pin", "memory_pinned")).optional(),
     hook("ib_uverbs", "ib_umem_dmabuf_get", around("dmabuf_attach", "dmabuf_attached")).optional(),
     hook("ib_uverbs", "ib_umem_dmabuf_get_pinned", around("dmabuf_attach", "dmabuf_attached")).optional(),
-    hook("ib_uverbs", "ib_uverbs_qp_event_handler", entry("user_qp_event")).needs(CORE),
-    hook("ib_uverbs", "ib_uverbs_cq_event_handler", entry("cq_event")).needs(CORE),
-    hook("ib_uverbs", "ib_uverbs_cq_event_handler", entry("cq_failed")).when(When::WithoutLayout("ib_core")),
-    hook("ib_uverbs", "ib_uverbs_srq_event_handler", entry("srq_event")).needs(CORE),
+    hook("ib_uverbs", "ib_uverbs_qp_event_handler", entry("user_qp_event")).needs(QP),
+    hook("ib_uverbs", "ib_uverbs_cq_event_handler", entry("cq_event")).needs(DEVICE),
+    hook("ib_uverbs", "ib_uverbs_cq_event_handler", entry("cq_failed")).when(When::WithoutLayout(DEVICE)),
+    hook("ib_uverbs", "ib_uverbs_srq_event_handler", entry("srq_event")).needs(DEVICE),
     creation("ib_uverbs_handler_UVERBS_METHOD_QP_CREATE"),
     creation("ib_uverbs_create_qp"),
     creation("ib_uverbs_ex_create_qp"),
 
     hook("sunrpc", "svc_xprt_create", around("listener_on_port", "listener_made")).or(&["svc_create_xprt"]),
     hook("sunrpc", "svc_xprt_create_from_sa", around("listener_on_address", "listener_made")),
-    hook("sunrpc", "xprt_force_disconnect", entry("xprt_broken")).needs(&["ib_core", "rpcrdma"]),
-    hook("rpcrdma", "xprtrdma_wc_send", COMPLETION).needs(CORE).when(When::WithoutLayout("rpcrdma")).hot(),
-    hook("rpcrdma", "xprtrdma_wc_fastreg", COMPLETION).needs(CORE).when(When::WithoutLayout("rpcrdma")).hot(),
-    hook("rpcrdma", "svcrdma_wc_send_err", COMPLETION).needs(CORE),
-    hook("rpcrdma", "svcrdma_wc_recv_err", COMPLETION).needs(CORE),
-    hook("rpcrdma", "svcrdma_wc_read_err", COMPLETION).needs(CORE),
-    hook("rpcrdma", "svcrdma_wc_write_err", COMPLETION).needs(CORE),
-    hook("rpcrdma", "svcrdma_wc_reply_err", COMPLETION).needs(CORE),
+    hook("sunrpc", "xprt_force_disconnect", entry("xprt_broken")).needs(&[XprtPublic, QpSelf, QpSendCq, QpNum, QpKind, QpPort, WcSize]),
+    hook("rpcrdma", "svcrdma_wc_send_err", COMPLETION).needs(QP),
+    hook("rpcrdma", "svcrdma_wc_recv_err", COMPLETION).needs(QP),
+    hook("rpcrdma", "svcrdma_wc_read_err", COMPLETION).needs(QP),
+    hook("rpcrdma", "svcrdma_wc_write_err", COMPLETION).needs(QP),
+    hook("rpcrdma", "svcrdma_wc_reply_err", COMPLETION).needs(QP),
     hook("rpcrdma", "xprtrdma_connect", Attach::Formatted("rpcrdma")),
     hook("rpcrdma", "xprtrdma_disconnect", Attach::Formatted("rpcrdma")),
     hook("rpcrdma", "xprtrdma_post_send_err", Attach::Formatted("rpcrdma")),
@@ -193,7 +211,7 @@ pub fn all() -> impl Iterator<Item = Hook> {
     let polls = DRIVERS
         .iter()
         .filter_map(|driver| Some(hook(driver.module, driver.poll_cq?, around("poll", "polled"))));
-    HOOKS.iter().copied().chain(polls.map(|poll| poll.needs(CORE).when(When::DeepKernel).hot()))
+    HOOKS.iter().copied().chain(polls.map(|poll| poll.needs(QP).when(When::DeepKernel).hot()))
 }
 
 #[cfg(test)]

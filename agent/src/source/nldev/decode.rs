@@ -21,6 +21,7 @@ const RES_PID: u16 = 28;
 const RES_KERN_NAME: u16 = 29;
 const RES_CM_ID: u16 = 30;
 const RES_CM_ID_ENTRY: u16 = 31;
+const RES_PS: u16 = 32;
 const RES_SRC_ADDR: u16 = 33;
 const RES_DST_ADDR: u16 = 34;
 const STAT_HWCOUNTERS: u16 = 80;
@@ -58,6 +59,22 @@ pub struct Connection {
     pub local: Option<Peer>,
     pub peer: Option<Peer>,
     pub holder: Option<Holder>,
+}
+
+/// The same, with more of what the kernel holds for it.
+pub struct ListedId<'a> {
+    pub connection: Connection,
+    pub port_space: Option<u32>,
+    /// Each is a whole `sockaddr_storage`.
+    pub local: Option<&'a [u8]>,
+    pub remote: Option<&'a [u8]>,
+}
+
+/// The two attributes with which an answer begins, a device's index and name, from one that is cut short.
+pub fn handle(start: &[u8]) -> Option<&[u8]> {
+    const INDEX_BYTES: usize = 8;
+    let name_bytes = usize::from(u16::from_ne_bytes(at(start, INDEX_BYTES)?));
+    start.get(..INDEX_BYTES + name_bytes.next_multiple_of(4))
 }
 
 /// A device's index and name.
@@ -101,19 +118,23 @@ pub fn qp(entry: &[u8]) -> Option<QueuePair> {
 }
 
 pub fn connections(message: &[u8]) -> Vec<Connection> {
-    let connection = |entry| {
-        let peer = all(entry, RES_DST_ADDR).find_map(address);
-        Some(Connection {
-            state: CmState(byte(entry, RES_STATE)?),
-            port: nonzero(entry, PORT_INDEX),
-            qp: nonzero(entry, RES_LQPN),
-            local: all(entry, RES_SRC_ADDR).find_map(address),
-            // A listener's destination has a family and nothing else.
-            peer: peer.filter(|peer| !peer.addr.is_some_and(|addr| addr.is_unspecified())),
-            holder: holder(entry),
-        })
+    table(message, RES_CM_ID, RES_CM_ID_ENTRY).filter_map(id).map(|id| id.connection).collect()
+}
+
+pub fn id(entry: &[u8]) -> Option<ListedId<'_>> {
+    let [local, remote] = [RES_SRC_ADDR, RES_DST_ADDR].map(|kind| all(entry, kind).next());
+    let connection = Connection {
+        state: CmState(byte(entry, RES_STATE)?),
+        port: nonzero(entry, PORT_INDEX),
+        qp: nonzero(entry, RES_LQPN),
+        local: local.and_then(address),
+        // A listener's destination has a family and nothing else.
+        peer: remote
+            .and_then(address)
+            .filter(|peer| !peer.addr.is_some_and(|addr| addr.is_unspecified())),
+        holder: holder(entry),
     };
-    table(message, RES_CM_ID, RES_CM_ID_ENTRY).filter_map(connection).collect()
+    Some(ListedId { connection, port_space: number(entry, RES_PS), local, remote })
 }
 
 fn holder(entry: &[u8]) -> Option<Holder> {

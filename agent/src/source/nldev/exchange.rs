@@ -10,7 +10,7 @@ use rustix::net::{
     AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, recv, send, socket_with,
 };
 
-use crate::source::netlink::{Message, attribute, messages};
+use crate::source::netlink::{Message, at, attribute, messages};
 
 /// The client number of nldev, in a message's type.
 const NLDEV: u16 = 5 << 10;
@@ -98,6 +98,12 @@ impl Exchange {
         }
         Ok(items)
     }
+}
+
+/// From the start of an answer, whose header may not yet have its length.
+pub fn command_and_attributes(answer: &[u8]) -> Option<(u16, &[u8])> {
+    let (header, attributes) = answer.split_at_checked(size_of::<libc::nlmsghdr>())?;
+    Some((u16::from_ne_bytes(at(header, 4)?) ^ NLDEV, attributes))
 }
 
 /// Every attribute that is sent is a `u32`.

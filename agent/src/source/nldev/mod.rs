@@ -10,6 +10,7 @@ mod mlx5;
 use std::collections::{HashMap, HashSet};
 use std::io;
 
+pub(crate) use decode::ListedId;
 pub use decode::{Connection, Holder, QueuePair};
 use decode::{DEV_INDEX, PORT_INDEX, RES_LQPN};
 use exchange::Exchange;
@@ -25,6 +26,23 @@ const RES_QP_GET_RAW: u16 = 19;
 /// The devices' names, in the order of their creation.
 pub fn device_names() -> io::Result<Vec<String>> {
     Exchange::dump(GET, &[])?.collect(|message| decode::device(message).map(|(_, name)| name))
+}
+
+/// One entry of a listing.
+pub(crate) enum Resource<'a> {
+    Qp(QueuePair),
+    Id(ListedId<'a>),
+}
+
+/// The name of the device and the entry, from the start of an answer and one entry's attributes.
+pub(crate) fn resource<'a>(answer: &[u8], entry: &'a [u8]) -> Option<(String, Resource<'a>)> {
+    let (command, attributes) = exchange::command_and_attributes(answer)?;
+    let resource = match command {
+        RES_QP_GET => Resource::Qp(decode::qp(entry)?),
+        RES_CM_ID_GET => Resource::Id(decode::id(entry)?),
+        _ => return None,
+    };
+    Some((decode::device(decode::handle(attributes)?)?.1, resource))
 }
 
 /// A device, by its index, which the kernel does not give to another soon.

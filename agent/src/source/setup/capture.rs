@@ -66,6 +66,7 @@ pub fn serve_capture(root: &Root, filter: &DeviceFilter) -> io::Result<()> {
 
 fn host(root: &Root) {
     copy(root, "", OF_THE_HOST);
+    copy(root, "", modules::VERSIONS);
     copy(root, "proc/sys/net/ipv4/conf/all", SYSCTLS);
     for folder in verbs::CONFIGURATION.iter().filter(|folder| root.has(folder)) {
         send(folder, Content::Dir);

@@ -15,6 +15,8 @@ const STACK: [&str; 4] = ["ib_core", "rdma_cm", "ib_cm", "iw_cm"];
 const FOR_PROGRAMS: [&str; 3] = ["ib_uverbs", "rdma_ucm", "ib_umad"];
 /// The files of the others are read only when they or the stack did not come with the kernel.
 const ALWAYS_READ: [&str; 2] = [NFS.module, NVME.module];
+/// MLNX_OFED and DOCA give their version in mlx5_core only.
+pub const VERSIONS: &str = "sys/module/ib_core/version sys/module/mlx5_core/version";
 
 fn of_interest() -> impl Iterator<Item = &'static str> {
     // A file system's own module may be built without RDMA, and that is no fault.
@@ -138,7 +140,8 @@ pub fn read(root: &Root) -> Modules {
     let stale_core = running
         .zip(stack.get("ib_core"))
         .and_then(|(running, file)| staleness(root, running, file));
-    Modules { loaded, indexed: index.is_some(), known, stale_core }
+    let version = VERSIONS.split(' ').find_map(|file| root.value(file));
+    Modules { loaded, indexed: index.is_some(), known, stale_core, version }
 }
 
 /// Compares as the kernel does. A symbol can be called gone only if the whole stack was read.

@@ -33,6 +33,19 @@ pub fn devices(state: &HostState) -> Summary {
     }
 }
 
+pub fn stack(state: &HostState) -> Summary {
+    let modules = state.setup.modules.as_ref().ok_or("the modules could not be read")?;
+    let loaded = modules.loaded.as_ref().ok_or("proc/modules was not captured")?;
+    let is_built_in = modules.known.get("ib_core").is_some_and(|core| core.built_in);
+    let name = match loaded.get("ib_core").map(|core| core.out_of_tree) {
+        None if !is_built_in => return Err("ib_core is not loaded".into()),
+        None | Some(false) => return Ok("the kernel's own".into()),
+        Some(true) if loaded.contains_key("mlx_compat") => "NVIDIA's MLNX_OFED or DOCA",
+        Some(true) => "a vendor's",
+    };
+    Ok(format!("{name}, version {}", modules.version.as_deref().unwrap_or("unknown")))
+}
+
 pub fn modules(state: &HostState) -> Summary {
     let modules = state.setup.modules.as_ref().ok_or("they could not be read")?;
     let described = |name: &str| {
@@ -221,6 +234,10 @@ pub fn hooks(state: &HostState) -> Summary {
     let those = |coverage| hooks.iter().filter(move |hook| hook.coverage == coverage);
     let attached = those(Coverage::Attached).count();
     let mut text = format!("could attach {attached} of {}", count_of(hooks.len(), "hook"));
+    let later = those(Coverage::Attached).filter_map(|hook| hook.reason.as_ref());
+    if let (count, Some(reason)) = (later.clone().count(), later.last()) {
+        text += &format!(", {count} of them {reason}");
+    }
     for (coverage, words) in [
         (Coverage::Waiting, "waiting for a module"),
         (Coverage::Absent, "absent from this kernel"),
