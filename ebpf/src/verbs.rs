@@ -123,31 +123,29 @@ pub fn qp_query(probe: ProbeContext) -> u32 {
 /// `_ib_modify_qp(struct ib_qp *, struct ib_qp_attr *, int mask, struct ib_udata *)` and `ib_modify_qp_with_udata`
 #[kprobe]
 pub fn qp_modify(probe: ProbeContext) -> u32 {
-    modify(&probe, argument(&probe, 3) != 0)
+    Kernel::with(|kernel| modify(kernel, &probe, argument(&probe, 3) != 0))
 }
 
 /// `ib_modify_qp(struct ib_qp *, struct ib_qp_attr *, int mask)`
 #[kprobe]
 pub fn kernel_qp_modify(probe: ProbeContext) -> u32 {
-    modify(&probe, false)
+    Kernel::with(|kernel| modify(kernel, &probe, false))
 }
 
 #[inline(always)]
-fn modify(probe: &ProbeContext, from_user: bool) -> u32 {
-    Kernel::with(|kernel| {
-        let (qp, attr, mask) = (argument(probe, 0), argument(probe, 1), argument(probe, 2) as u32);
-        // The compiler may clone this static function with other arguments, so the QP is checked.
-        if mask & qp_mask::STATE == 0 || !kernel.is_qp(qp) {
-            return;
-        }
-        let state = kernel.get(attr, AttrState);
-        match state {
-            STATE_ERR => completion::sample_before_drain(kernel, qp),
-            ..=STATE_INIT => completion::forget(qp),
-            _ => {}
-        }
-        save_transition(kernel, probe, state, from_user);
-    })
+fn modify(kernel: Kernel, probe: &ProbeContext, from_user: bool) {
+    let (qp, attr, mask) = (argument(probe, 0), argument(probe, 1), argument(probe, 2) as u32);
+    // The compiler may clone this static function with other arguments, so the QP is checked.
+    if mask & qp_mask::STATE == 0 || !kernel.is_qp(qp) {
+        return;
+    }
+    let state = kernel.get(attr, AttrState);
+    match state {
+        STATE_ERR => completion::sample_before_drain(kernel, qp),
+        ..=STATE_INIT => completion::forget(qp),
+        _ => {}
+    }
+    save_transition(kernel, probe, state, from_user);
 }
 
 // A function of its own, so that its record and a sampled completion's are not on the stack together.
@@ -161,8 +159,9 @@ fn save_transition(kernel: Kernel, probe: &ProbeContext, state: u32, from_user: 
     if mask & qp_mask::PORT != 0 {
         record.qp.port = kernel.get::<u8>(attr, AttrPort).into();
     }
-    if from_user {
-        kernel.or_calling_process(&mut record.qp.owner);
+    // The layout of a program's QP may not be learnt yet.
+    if from_user && record.qp.owner.name[0] == 0 {
+        record.qp.owner = record.caller;
     }
     record.from_user = from_user.into();
     copy(kernel.at(attr, AttrMtu), &mut record.mtu);

@@ -30,11 +30,9 @@ fn compare(watch: &Watch, mut btf: BTreeMap<String, u32>) {
     assert!(!watch.job.stderr().contains("failed its check"));
 }
 
-/// Leaves an idle program connected, whose QP has an SRQ.
-fn connect_with_an_srq(client: &Guest, server: &Guest, gid_index: u32) {
-    let program = format!("faulty -S -i {gid_index} -g /never -p 18009 none");
-    server.listen(&program, 18009);
-    client.spawn(&format!("{program} {SERVER}")).wait_for_text("connected");
+/// An idle program, whose QP has an SRQ.
+fn with_an_srq(gid_index: u32) -> String {
+    format!("-S -i {gid_index} -g /never none")
 }
 
 #[test]
@@ -49,9 +47,12 @@ fn every_learnt_offset_agrees_with_btf_and_a_dead_server_has_its_status() {
     watch.wait_for_hook("ib_dispatch_event", "attached");
     client.mount_nfs();
     watch.wait_for_offsets(&OF_A_MOUNT);
-    connect_with_an_srq(&client, &server, 1);
+    let (program, _far) = connect(&client, &server, 18000, &with_an_srq(1));
     compare(&watch, btf);
-    assert!(watch.matching(json!({"hooks": [{"hot": true}]})).is_empty());
+    program.signal("KILL");
+    program.wait();
+    let is_amiss = |hook| !watch.matching(json!({"hooks": [hook]})).is_empty();
+    assert!(!is_amiss(json!({"hot": true})) && !is_amiss(json!({"coverage": "failed"})));
 
     // The agent goes on with a mount of its own.
     let nfs_reports = || watch.matching(json!({"hooks": [{"name": "nfs_requests"}]})).len();
@@ -80,7 +81,7 @@ fn mlx5_teaches_the_same_offsets() {
     client.hide_btf();
     let watch = client.watch_learning("");
     watch.wait_for(json!({"hooks": [{"name": "_ib_modify_qp", "coverage": "attached"}]}));
-    connect_with_an_srq(&client, &server, super::adapter::GID_INDEX);
+    connect(&client, &server, 18000, &with_an_srq(super::adapter::GID_INDEX));
     compare(&watch, btf);
     watch.stop_silent();
 }

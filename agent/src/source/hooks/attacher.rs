@@ -282,7 +282,9 @@ impl Attacher {
         let renamed = std::iter::once(hook.name)
             .filter(|_| hook.is_static)
             .filter_map(|name| symbols::compiled_name(&symbols::list(), name).map(str::to_owned));
-        for name in hook.names().map(str::to_owned).chain(renamed) {
+        // Not every kernel takes a module's name before a function's.
+        let qualified = hook.is_ambiguous.then(|| format!("{}:{}", hook.module, hook.name));
+        for name in qualified.into_iter().chain(hook.names().map(str::to_owned)).chain(renamed) {
             match self.attach_as(&name, hook, programs) {
                 Ok(links) => return Ok(links),
                 Err(error) if os_error(&error) == Some(io::ErrorKind::NotFound) => {}

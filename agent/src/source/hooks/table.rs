@@ -42,6 +42,8 @@ pub struct Hook {
     pub hot: bool,
     /// A static function, which the compiler may have renamed.
     pub is_static: bool,
+    /// Another module has a function of the same name.
+    pub is_ambiguous: bool,
     /// Most hosts have no use for it, so coverage leaves it out until it is there.
     pub is_optional: bool,
 }
@@ -56,6 +58,7 @@ const fn hook(module: &'static str, name: &'static str, attach: Attach) -> Hook 
         when: When::Always,
         hot: false,
         is_static: false,
+        is_ambiguous: false,
         is_optional: false,
     }
 }
@@ -91,6 +94,10 @@ impl Hook {
 
     const fn static_function(self) -> Self {
         Self { is_static: true, ..self }
+    }
+
+    const fn ambiguous(self) -> Self {
+        Self { is_ambiguous: true, ..self }
     }
 
     const fn optional(self) -> Self {
@@ -149,7 +156,7 @@ const HOOKS: &[Hook] = &[
 
     hook("ib_core", "ib_device_get_by_index", exit("device_found")).when(When::Learning),
     hook("ib_core", "ib_query_qp", around("listed_qp_query", "listed_qp_queried")).when(When::Learning),
-    hook("ib_core", "fill_res_qp_entry", around("entry_fill", "entry_filled")).static_function().when(When::Learning),
+    hook("ib_core", "fill_res_qp_entry", around("entry_fill", "entry_filled")).static_function().ambiguous().when(When::Learning),
     hook("ib_core", "fill_res_cm_id_entry", around("entry_fill", "entry_filled")).static_function().when(When::Learning),
     hook("ib_core", "ib_modify_qp_is_ok", entry("transition_checked")).when(When::Learning).optional(),
     hook("ib_core", "ib_create_srq_user", entry("srq_create")).when(When::Learning).optional(),
