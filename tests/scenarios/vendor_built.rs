@@ -65,7 +65,8 @@ fn a_restart_is_learnt_anew_and_a_layout_that_does_not_fit_is_given_up() {
         .map(|it| watch.matching(it))
         .concat()
     {
-        assert!(has(&line, &json!({"qp": null})), "{line}");
+        let created = json!({"type": "qp.created", "qp": line["qp"], "owner": line["owner"]});
+        assert!(line["qp"].is_null() || !watch.matching(created).is_empty(), "{line}");
         assert!(line["peer"].is_null() || line["peer"]["addr"] == SERVER, "{line}");
     }
     watch.stop();
