@@ -88,6 +88,97 @@ fn agent_started_after_the_hang() {
     );
 }
 
+const SERVER_V6: &str = "2001:db8::2";
+
+/// NFSv3 has no lease to renew, so the client sends nothing but the scenario's own requests.
+fn mounted_over_ipv6() -> (Guest, Guest) {
+    let (client, server) = Lab::pair();
+    server.start_nfs();
+    client.sh(&format!(
+        "mkdir -p /mnt/data
+        mount -t nfs -o vers=3,nolock,proto=rdma6,port=20049,nconnect=2 [{SERVER_V6}]:/srv/data /mnt/data"
+    ));
+    (client, server)
+}
+
+fn over_ipv6(cause: &str) -> Value {
+    json!({"cause": cause, "mounts": ["/mnt/data"], "peer": {"addr": SERVER_V6}})
+}
+
+/// Leaves the client waiting for a request that was acknowledged, so that it has nothing to retry.
+fn kill_with_a_request_acknowledged(
+    client: &Guest,
+    server: &Guest,
+    watch: &lab::Watch,
+    fault: &str,
+) {
+    server.freeze_nfsd();
+    watch.expect(fault, "peer-unreachable");
+    client.spawn("stat -f /mnt/data");
+    wait_until("a waiting request", || {
+        watch.lines().iter().any(|line| line["oldest_ms"].as_u64() > Some(0)).then_some(())
+    });
+    server.kill();
+}
+
+#[test]
+fn ipv6_server_killed_under_writes() {
+    let (client, server) = mounted_over_ipv6();
+    let watch = client.watch("");
+    let _writer = client.keep_writing("/mnt/data");
+    watch.expect("NFSv3 server killed, IPv6, two connections", "peer-unreachable");
+    server.kill();
+    watch.wait_for(json!({"cause": "peer-unreachable", "confidence": "likely"}));
+    watch.stop_with_one(over_ipv6("peer-unreachable"));
+}
+
+#[test]
+fn ipv6_server_killed_with_nothing_to_retry() {
+    let (client, server) = mounted_over_ipv6();
+    let watch = client.watch("--all");
+    kill_with_a_request_acknowledged(
+        &client,
+        &server,
+        &watch,
+        "NFS server killed, nothing to retry",
+    );
+    watch.wait_for(json!({"cause": "peer-unreachable", "confidence": "likely"}));
+    watch.stop_with_one(over_ipv6("peer-unreachable"));
+}
+
+#[test]
+fn ipv6_stall_is_probed_and_the_server_is_dead() {
+    let (client, server) = mounted_over_ipv6();
+    let watch = client.watch("--all --confirm");
+    watch.wait_for_hook("probe", "attached");
+    let fault = "NFS server killed, nothing to retry, `--confirm`";
+    kill_with_a_request_acknowledged(&client, &server, &watch, fault);
+    watch.wait_for(json!({"type": "probe.result"}));
+    watch.wait_for(json!({"cause": "peer-unreachable", "confidence": "confirmed"}));
+    watch.stop_with_one(over_ipv6("peer-unreachable"));
+}
+
+#[test]
+fn ipv6_frozen_nfsd_is_never_called_unreachable() {
+    let (client, server) = mounted_over_ipv6();
+    let watches = [client.watch("--all"), client.watch("--confirm")];
+    let [passive, probing] = &watches;
+    probing.wait_for_hook("probe", "attached");
+    let _writer = client.keep_writing("/mnt/data");
+    passive.expect("nfsd stalls, IPv6, two connections", "server-not-responding");
+    server.freeze_nfsd();
+    probing.wait_for(json!({"type": "probe.result"}));
+    probing.wait_for(json!({"cause": "server-not-responding", "confidence": "likely"}));
+    // Past the mount's timeout and the reconnect, which is where a dead server shows.
+    wait_until("a long stall", || {
+        passive.lines().iter().any(|line| line["oldest_ms"].as_u64() > Some(75_000)).then_some(())
+    });
+    for watch in &watches {
+        watch.stop_with_one(over_ipv6("server-not-responding"));
+        assert_eq!(watch.matching(json!({"cause": "peer-unreachable"})), [] as [Value; 0]);
+    }
+}
+
 #[test]
 fn nfsd_stalls_while_rdma_is_healthy() {
     let (client, server) = Lab::pair();
