@@ -269,7 +269,9 @@ impl Hooks {
     /// Kprobes can be switched off for the whole kernel, and stay attached without firing.
     fn check_kprobes(&mut self) -> Option<Observation> {
         let before = self.programs.total(Total::KprobeChecks);
-        let _ = rustix::process::getsid(None);
+        // SAFETY: it takes no pointer. rustix's wrapper assumes an id above 0, which a session whose
+        // leader is outside the pid namespace does not have.
+        unsafe { libc::getsid(0) };
         let is_missed = self.attacher.is_attached(KPROBE_CHECK)
             && self.programs.total(Total::KprobeChecks) == before;
         // The kernel skips a probe while its CPU is inside another eBPF operation, so one miss proves nothing.
