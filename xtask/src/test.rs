@@ -8,7 +8,10 @@ use crate::{cargo, dist, ebpf, setup, step};
 /// What runs on the other kernels, unless all scenarios are asked for.
 const SAMPLES: [(Kernel, &[&str]); 3] = [
     (Kernel::V5_10, &["nfs_client::server_killed_under_writes", "connect::mount_to_a_closed_port"]),
-    (Kernel::V6_1, &["nfs_client::server_killed_under_writes"]),
+    (
+        Kernel::V6_1,
+        &["nfs_client::server_killed_under_writes", "nfs_client::ipv6_server_killed_under"],
+    ),
     (Kernel::V7_3, &["nfs_client::server_killed_under_writes"]),
 ];
 
@@ -22,6 +25,9 @@ const COSTLY: &[&str] = &[
     "fleet::packages::the_rpm_installs",
     "fleet::service::each_capability",
     "fleet::slurm::",
+    "nfs_client::ipv6_frozen",
+    "nfs_client::ipv6_server_killed_with_nothing",
+    "nfs_client::ipv6_stall",
     "probe::confirm_turns",
     "programs::peer_reboots",
     "recorder::two_hosts_merge",
