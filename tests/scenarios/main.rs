@@ -1,6 +1,7 @@
 //! Each scenario causes a real fault in the lab, or does healthy work, and asserts on what the built
 //! binary says. Run them with `cargo xtask scenario [NAME] [--kernel 6.1]`.
 
+mod aarch64;
 mod adapter;
 mod connect;
 mod degraded;

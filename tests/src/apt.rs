@@ -16,7 +16,21 @@ pub struct Apt {
 impl Apt {
     /// Fetches the package lists of `suites`.
     pub fn new(suites: &[&str]) -> Result<Self> {
+        Self::fetch(suites, "")
+    }
+
+    /// The same, with the packages of another architecture, by Debian's name for it.
+    pub(crate) fn foreign(suites: &[&str], architecture: &str) -> Result<Self> {
+        let settings = format!(
+            "APT::Architecture \"{architecture}\";\n#clear APT::Architectures;\n\
+             APT::Architectures {{ \"{architecture}\"; }};\n"
+        );
+        Self::fetch(suites, &settings)
+    }
+
+    fn fetch(suites: &[&str], settings: &str) -> Result<Self> {
         let apt = Self { state: tempfile::tempdir()? };
+        fs::write(apt.state.path().join("apt.conf"), settings)?;
         fs::create_dir_all(apt.state.path().join("lists/partial"))?;
         fs::create_dir_all(apt.state.path().join("parts"))?;
         let lines: Vec<String> = suites.iter().map(|suite| Self::source(suite)).collect();
@@ -39,6 +53,7 @@ impl Apt {
     /// Points an apt command at this state.
     pub fn configure(&self, mut command: Command) -> Command {
         let state = self.state.path().display();
+        command.arg("-c").arg(self.state.path().join("apt.conf"));
         for option in [
             format!("Dir::Etc::sourcelist={state}/sources.list"),
             format!("Dir::Etc::sourceparts={state}/parts"),

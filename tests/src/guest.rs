@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::image::{self, Image};
 use crate::qemu::Qemu;
-use crate::{Kernel, Machine, host};
+use crate::{Kernel, Machine, aarch64, host};
 
 pub const CLIENT: &str = "192.0.2.1";
 pub const SERVER: &str = "192.0.2.2";
@@ -109,6 +109,17 @@ impl Lab {
     /// Boots only the client, with its RDMA devices.
     pub fn client(self: &Rc<Self>) -> Guest {
         let guest = Guest::start(self, Role::Client);
+        guest.sh(&guest.set_up_with_devices());
+        guest
+    }
+
+    /// Boots an aarch64 client with `rxe0`. It has only `rdmatrace` and what an NFS client needs, and
+    /// cannot be rebooted.
+    pub fn aarch64_client(self: &Rc<Self>) -> Guest {
+        let role = Role::Client;
+        let qemu = aarch64::start(self.folder.path(), role.name(), role.other().name());
+        let hardware = Hardware { qemu: qemu.expect("a guest"), adapters: Vec::new() };
+        let guest = Guest { hardware: RefCell::new(hardware), lab: self.clone(), role };
         guest.sh(&guest.set_up_with_devices());
         guest
     }

@@ -10,8 +10,8 @@ use crate::qemu::{KERNEL_OPTIONS, Qemu};
 use crate::{Apt, Kernel, Machine, host};
 
 const BUILD_ROOT: &str = include_str!("../guest/build-root.sh");
-const BUILD_KERNEL: &str = include_str!("../guest/build-kernel.sh");
-const INIT: &str = include_str!("../guest/init.sh");
+pub(crate) const BUILD_KERNEL: &str = include_str!("../guest/build-kernel.sh");
+pub(crate) const INIT: &str = include_str!("../guest/init.sh");
 
 /// The cached folders that make up a guest.
 #[derive(Clone)]
@@ -26,8 +26,9 @@ pub struct Image {
 pub fn prepare(kernel: Kernel, machine: Machine) -> Result<Image> {
     let root = host::cached("guest-root", &[BUILD_ROOT], build_root)?;
     let recipe = [BUILD_KERNEL, INIT, kernel.meta_package];
-    let files =
-        host::cached(&format!("kernel-{kernel}"), &recipe, |out| build_kernel(kernel, &root, out))?;
+    let files = host::cached(&format!("kernel-{kernel}"), &recipe, |out| {
+        build_kernel(&Apt::new(kernel.suites)?, kernel, &root, out)
+    })?;
     let cold = Image { machine, root, kernel: files, snapshot: None };
     let emulator = host::read(machine.qemu()?.arg("--version"))?;
 
@@ -63,8 +64,7 @@ fn build_root(out: &Path) -> Result<()> {
     )
 }
 
-fn build_kernel(kernel: Kernel, root: &Path, out: &Path) -> Result<()> {
-    let apt = Apt::new(kernel.suites)?;
+pub(crate) fn build_kernel(apt: &Apt, kernel: Kernel, root: &Path, out: &Path) -> Result<()> {
     let downloads = tempfile::tempdir()?;
     let mut wanted = apt.depends(kernel.meta_package)?;
     wanted.retain(|name| name.starts_with("linux-image-"));

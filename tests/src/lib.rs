@@ -3,6 +3,7 @@
 //! A scenario starts things, causes a fault and asserts on the built binary's JSON. Whatever goes
 //! wrong in the lab panics, which prints every job's output and both consoles.
 
+pub mod aarch64;
 mod apt;
 mod guest;
 pub mod host;

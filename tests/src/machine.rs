@@ -10,7 +10,11 @@ use anyhow::Result;
 use crate::{Apt, host, tools};
 
 const QEMU: &str = "qemu-system-x86_64";
-const MEMORY_MIB: u32 = 1024;
+pub(crate) const MEMORY_MIB: u32 = 1024;
+/// The wire, the channel to the shell, and the two shared folders.
+pub(crate) const VIRTIO_DEVICES: &str = "-device virtio-net-pci,netdev=wire,romfile= -device virtio-serial-pci \
+    -device virtserialport,chardev=shell,nr=1 -device virtio-9p-pci,fsdev=share,mount_tag=share \
+    -device virtio-9p-pci,fsdev=programs,mount_tag=programs";
 /// The first Debian suite whose QEMU has vfio-user, and the suite that it builds on.
 const NEWER_QEMU_SUITES: [&str; 2] = ["trixie-backports", "trixie"];
 
@@ -56,9 +60,7 @@ impl Machine {
             if kvm { "-accel kvm -cpu host" } else { "-accel tcg -cpu Nehalem,+rdrand" };
         let mut options = format!(
             "{processor} -m {MEMORY_MIB} -smp {} -nodefaults -display none -no-reboot -device vmgenid \
-             -device virtio-net-pci,netdev=wire,romfile= -device virtio-serial-pci \
-             -device virtserialport,chardev=shell,nr=1 -device virtio-9p-pci,fsdev=share,mount_tag=share \
-             -device virtio-9p-pci,fsdev=programs,mount_tag=programs",
+             {VIRTIO_DEVICES}",
             self.cpus
         );
         // The model reads and writes the guest's memory itself.

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -33,6 +33,20 @@ impl Qemu {
         other: &str,
         programs: &Path,
     ) -> Result<Self> {
+        let mut qemu = image.machine.qemu()?;
+        qemu.args(image.machine.options().split_whitespace()).args(["-append", KERNEL_OPTIONS]);
+        Self::start_as(qemu, image, folder, name, other, programs)
+    }
+
+    /// The same, with a command that already names the machine and the kernel's options.
+    pub fn start_as(
+        mut qemu: Command,
+        image: &Image,
+        folder: &Path,
+        name: &str,
+        other: &str,
+        programs: &Path,
+    ) -> Result<Self> {
         let sockets = folder.join(name);
         let (own, far) = (sockets.display(), folder.join(other));
         for stale in ["shell", "wire", "monitor", "qmp", "terminal"] {
@@ -50,13 +64,10 @@ impl Qemu {
             "local.type=unix,local.path={own}.wire,remote.type=unix,remote.path={}.wire",
             far.display()
         );
-        let mut qemu = image.machine.qemu()?;
-        qemu.args(image.machine.options().split_whitespace())
-            .arg("-kernel")
+        qemu.arg("-kernel")
             .arg(image.kernel.join("vmlinuz"))
             .arg("-initrd")
             .arg(image.kernel.join("initrd"))
-            .args(["-append", KERNEL_OPTIONS])
             .args(["-drive", &disk(image.root.join("root.img"))])
             .args(["-drive", &disk(image.kernel.join("modules.img"))])
             .args(["-fsdev", &export("share", &folder.join("share"))])
@@ -95,14 +106,20 @@ impl Qemu {
     /// Hot-plugs the vfio-user device that listens on `socket`. A snapshot cannot hold one.
     pub fn plug(&self, socket: &Path) -> Result<()> {
         let socket = json!({"type": "unix", "path": socket});
-        let device = json!({"driver": "vfio-user-pci", "rombar": 0, "socket": socket});
+        self.execute(
+            "device_add",
+            json!({"driver": "vfio-user-pci", "rombar": 0, "socket": socket}),
+        )
+    }
+
+    fn execute(&self, command: &str, arguments: Value) -> Result<()> {
         let mut qmp = UnixStream::connect(self.sockets.with_extension("qmp"))?;
         writeln!(qmp, "{}", json!({"execute": "qmp_capabilities"}))?;
-        writeln!(qmp, "{}", json!({"execute": "device_add", "arguments": device, "id": "plug"}))?;
+        writeln!(qmp, "{}", json!({"execute": command, "arguments": arguments, "id": command}))?;
         for line in BufReader::new(qmp).lines() {
             let answer: Value = serde_json::from_str(&line?)?;
-            if answer["id"] == "plug" {
-                ensure!(answer["error"].is_null(), "QEMU refused the device: {}", answer["error"]);
+            if answer["id"] == command {
+                ensure!(answer["error"].is_null(), "QEMU refused {command}: {}", answer["error"]);
                 return Ok(());
             }
         }

@@ -88,7 +88,7 @@ fn linker() -> Result<PathBuf> {
 }
 
 /// Where the sources of `core` are, if they cannot be had in the toolchain itself.
-fn core_sources() -> Result<Option<PathBuf>> {
+pub fn core_sources() -> Result<Option<PathBuf>> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
     let sysroot = host::read(Command::new("rustc").args(["--print", "sysroot"]))?;
     let mut rustup = Command::new("rustup");

@@ -1,5 +1,6 @@
 //! Everything a contributor runs. Each task first installs what it lacks, and says so.
 
+mod aarch64;
 mod bench;
 mod demo;
 mod dist;

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use lab::{Kernel, host};
 
-use crate::{cargo, dist, ebpf, setup, step};
+use crate::{aarch64, cargo, dist, ebpf, setup, step};
 
 /// What runs on the other kernels, unless all scenarios are asked for.
 const SAMPLES: [(Kernel, &[&str]); 3] = [
@@ -17,6 +17,7 @@ const SAMPLES: [(Kernel, &[&str]); 3] = [
 
 /// Left to `--all-kernels`, to keep the default run short.
 const COSTLY: &[&str] = &[
+    aarch64::SCENARIOS,
     "adapter::slow::",
     "doctor::users_of_both",
     "drivers::doctor_foresees",
@@ -41,6 +42,7 @@ const COSTLY: &[&str] = &[
 /// The model adapter's scenarios expect the log lines and counters of the default kernel's mlx5. The
 /// others here test programs that no kernel matters to.
 const ON_ONE_KERNEL: &[&str] = &[
+    aarch64::SCENARIOS,
     "adapter::",
     "fleet::alerts::",
     "fleet::containers::",
@@ -66,6 +68,9 @@ pub fn everything(all_kernels: bool, in_the_lab: bool) -> Result<()> {
     }
     dist::build()?;
     setup::lab(Kernel::V6_12)?;
+    if all_kernels {
+        aarch64::prepare()?;
+    }
     let first = (Kernel::V6_12, all_but(if all_kernels { &[] } else { COSTLY }));
     let others = SAMPLES.map(|(kernel, sample)| {
         (kernel, if all_kernels { all_but(ON_ONE_KERNEL) } else { sample.to_vec() })
@@ -87,7 +92,13 @@ fn all_but(names: &[&'static str]) -> Vec<&'static str> {
 
 pub fn scenarios(kernel: Kernel, names: &[String]) -> Result<()> {
     setup::lab(kernel)?;
-    run(kernel, &names.iter().map(String::as_str).collect::<Vec<_>>())
+    let mut filters: Vec<&str> = names.iter().map(String::as_str).collect();
+    if filters.iter().any(|name| name.starts_with("aarch64")) {
+        aarch64::prepare()?;
+    } else {
+        filters.extend(["--skip", aarch64::SCENARIOS]);
+    }
+    run(kernel, &filters)
 }
 
 fn run(kernel: Kernel, filters: &[&str]) -> Result<()> {
