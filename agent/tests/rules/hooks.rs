@@ -1,5 +1,6 @@
 //! Statuses that programs print, failed calls, and what a driver reports about its firmware.
 
+use rdmatrace::diagnose::Diagnosis;
 use serde_json::{Value, json};
 
 use crate::host::{Host, RETRY_EXC_ERR, process};
@@ -55,6 +56,21 @@ fn a_dma_buf_is_not_blamed_on_the_memlock_limit() {
     host.assert_silent();
     fail_call(&mut host, "register_dmabuf", 12);
     host.assert_one(json!({"cause": "gpu-memory-registration", "severity": "warning"}));
+}
+
+#[test]
+fn a_test_for_a_feature_is_routine_but_a_qp_that_never_comes_is_an_incident() {
+    let severity = |call: &str, errno: u32| {
+        let line = json!({"time": "2026-01-01T00:00:00Z", "mono_us": 1, "type": "verbs.failure", "call": call, "errno": {"code": errno}});
+        let reaction = Diagnosis::new("run").observe(serde_json::from_value(line).unwrap());
+        json!(reaction.entries[0])["severity"].clone()
+    };
+    assert_eq!([severity("create_qp", 95), severity("register_dmabuf", 9)], ["info", "info"]);
+    assert_eq!([severity("create_qp", 12), severity("modify_qp", 95)], ["warning", "warning"]);
+
+    let mut host = Host::infiniband();
+    fail_call(&mut host, "create_qp", 95);
+    host.assert_one(json!({"cause": "invalid-request"}));
 }
 
 #[test]

@@ -39,6 +39,16 @@ fn warning_if(is: bool) -> Severity {
     if is { Warning } else { Info }
 }
 
+/// UCX and NCCL make such calls at every start. If no QP follows, the rules open an incident.
+fn tests_for_a_feature(call: VerbsCall, errno: Errno) -> bool {
+    use VerbsCall::*;
+    matches!(
+        (call, errno),
+        (CreateQp, Errno::EOPNOTSUPP)
+            | (RegisterMemory | RegisterDmabuf, Errno::EBADF | Errno::EOPNOTSUPP)
+    )
+}
+
 pub fn describe(subject: &Subject, event: &Event) -> (Severity, String) {
     let actor = || actor(subject);
     let peer = || subject.peer.unwrap_or_default();
@@ -106,7 +116,8 @@ pub fn describe(subject: &Subject, event: &Event) -> (Severity, String) {
                 }
                 VerbsCall::RegisterMemory => format!("register {}", size(bytes.unwrap_or(0))),
             };
-            (Warning, format!("{} could not {what}{}", actor(), failure(Some(*errno))))
+            let severity = warning_if(!tests_for_a_feature(*call, *errno));
+            (severity, format!("{} could not {what}{}", actor(), failure(Some(*errno))))
         }
         Event::CallRepeated(Repeats { errno, count }) => {
             let calls = count_of(*count, "more failed call");
