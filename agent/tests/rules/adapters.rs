@@ -42,6 +42,44 @@ fn a_job_that_loses_a_peer_on_eight_rails_and_exits_is_one_incident() {
     }
 }
 
+/// A rank with a datagram QP, QP 101 to `local_peer` on its own port, and QP 102 to another host.
+fn mpi_rank(local_peer: u32) -> Host {
+    let mut host = Host::with("mlx5", "Ethernet", 1);
+    let owner = process(7);
+    host.on_port(
+        json!({"type": "qp.created", "qp_type": {"code": 4}, "qp": {"num": 100}, "owner": owner}),
+    );
+    host.connect(&owner, 100, Value::Null);
+    for (num, remote_num, addr) in [(101, local_peer, "198.51.100.1"), (102, 102, "198.51.100.2")] {
+        host.on_port(json!({"type": "qp.state", "new_state": {"code": RTS}, "asked_by": owner, "owner": owner,
+            "qp": {"num": num, "remote_num": remote_num}, "peer": {"addr": addr}}));
+    }
+    host
+}
+
+#[test]
+fn a_lost_peer_is_not_blamed_on_a_datagram_qp_or_a_qp_to_itself() {
+    let aborts = |mut host: Host| {
+        host.counters(RETRIES_EXCEEDED);
+        (100..103).for_each(|qp| host.destroy(qp));
+        host.wait(12);
+        host
+    };
+    let retries = |mut host: Host| {
+        for _ in 0..7 {
+            host.wait(1);
+            host.counters(&[("local_ack_timeout_err", 1), ("port_xmit_packets", 1)]);
+        }
+        host
+    };
+    for fails in [aborts, retries] {
+        fails(mpi_rank(101))
+            .assert_one(json!({"qp": {"num": 102}, "peer": {"addr": "198.51.100.2"}}));
+        // Another rank on this host may be the one that died.
+        fails(mpi_rank(555)).assert_one(json!({"cause": "peer-unreachable", "peer": null}));
+    }
+}
+
 #[test]
 fn one_qp_to_each_peer_is_queried_before_a_second_to_any() {
     let mut host = big_job();

@@ -237,7 +237,11 @@ fn of_counted(entry: &Entry, error: &CountedError, state: &HostState) -> Option<
 
 /// No query found the QP behind a counted error: it may have been destroyed since.
 fn blame_departed(error: &CountedError, state: &HostState) -> Option<Signal> {
-    let departed = error.departed(state);
+    let mut departed = error.departed(state);
+    if error.status == Some(WcStatus::RETRY_EXC_ERR) {
+        // A datagram awaits no acknowledgement.
+        departed.retain(|qp| qp.qp_type != Some(QpType::UD) && !routes::is_to_itself(qp, state));
+    }
     let not_closed = departed.iter().filter(|qp| qp.closed.is_none());
     let candidates: Vec<Subject> = not_closed.map(|qp| qp.subject.clone()).collect();
     if departed.iter().any(|qp| qp.subject.is_a_probe())

@@ -185,7 +185,8 @@ fn suspects<'a>(kind: CounterKind, device: &Device, context: &Context<'a>) -> Ve
     let alive = || context.state.qps_on(device).filter(|qp| qp.gone.is_none());
     let is_busy =
         |qp: &&QpRecord| qp.is_in_use() && matches!(qp.state, Some(QpState::RTR | QpState::RTS));
-    let busy: Vec<&QpRecord> = alive().filter(is_busy).collect();
+    let mut busy: Vec<&QpRecord> = alive().filter(is_busy).collect();
+    busy.retain(|qp| kind != Retry || !routes::is_to_itself(qp, context.state));
     // Kernel consumers count their peer's receives, and do not run out.
     let can_stall =
         |qp: &&QpRecord| qp.subject.pid().is_some() || !matches!(kind, PeerNotReady | NotReady);
