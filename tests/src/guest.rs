@@ -298,6 +298,12 @@ END"
         ));
     }
 
+    /// Plugs in a read-only disk, as `/dev/vdc`.
+    pub(crate) fn plug_disk(&self, image: &Path) {
+        self.hardware.borrow().qemu.plug_disk(image).expect("a disk");
+        self.until("test -b /dev/vdc");
+    }
+
     /// Cuts the power.
     pub fn kill(&self) {
         self.hardware.borrow_mut().qemu.kill();

@@ -12,6 +12,7 @@ mod job;
 mod kernel;
 mod machine;
 mod monitoring;
+mod mpi;
 mod qemu;
 mod score;
 mod services;

@@ -112,6 +112,14 @@ impl Qemu {
         )
     }
 
+    /// Hot-plugs a read-only disk, which becomes `/dev/vdc`.
+    pub fn plug_disk(&self, image: &Path) -> Result<()> {
+        let file =
+            json!({"driver": "file", "node-name": "extra", "filename": image, "read-only": true});
+        self.execute("blockdev-add", file)?;
+        self.execute("device_add", json!({"driver": "virtio-blk-pci", "drive": "extra"}))
+    }
+
     fn execute(&self, command: &str, arguments: Value) -> Result<()> {
         let mut qmp = UnixStream::connect(self.sockets.with_extension("qmp"))?;
         writeln!(qmp, "{}", json!({"execute": "qmp_capabilities"}))?;

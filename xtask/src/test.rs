@@ -18,6 +18,7 @@ const SAMPLES: [(Kernel, &[&str]); 3] = [
 /// Left to `--all-kernels`, to keep the default run short.
 const COSTLY: &[&str] = &[
     aarch64::SCENARIOS,
+    "adapter::mpi::",
     "adapter::slow::",
     "doctor::users_of_both",
     "drivers::doctor_foresees",

@@ -1,6 +1,7 @@
 //! The real mlx5 driver, on the model of an adapter in `tests/adapter-model`.
 
 mod firmware;
+mod mpi;
 mod nfs;
 mod ports;
 mod programs;
