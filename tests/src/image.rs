@@ -10,8 +10,8 @@ use crate::qemu::{KERNEL_OPTIONS, Qemu};
 use crate::{Apt, Kernel, Machine, host, vendor};
 
 const BUILD_ROOT: &str = include_str!("../guest/build-root.sh");
-const BUILD_KERNEL: &str = include_str!("../guest/build-kernel.sh");
-const INIT: &str = include_str!("../guest/init.sh");
+pub(crate) const BUILD_KERNEL: &str = include_str!("../guest/build-kernel.sh");
+pub(crate) const INIT: &str = include_str!("../guest/init.sh");
 
 /// The cached folders that make up a guest.
 #[derive(Clone)]
@@ -27,8 +27,9 @@ pub fn prepare(kernel: Kernel, machine: Machine) -> Result<Image> {
     let root = host::cached("guest-root", &[BUILD_ROOT], build_root)?;
     let mut recipe = vec![BUILD_KERNEL, INIT, kernel.meta_package];
     recipe.extend((kernel == Kernel::VENDOR).then_some(vendor::BUILD));
-    let files =
-        host::cached(&format!("kernel-{kernel}"), &recipe, |out| build_kernel(kernel, &root, out))?;
+    let files = host::cached(&format!("kernel-{kernel}"), &recipe, |out| {
+        build_kernel(&Apt::new(kernel.suites)?, kernel, &root, out)
+    })?;
     let cold = Image { machine, root, kernel: files, snapshot: None };
     let emulator = host::read(machine.qemu()?.arg("--version"))?;
 
@@ -64,8 +65,7 @@ fn build_root(out: &Path) -> Result<()> {
     )
 }
 
-fn build_kernel(kernel: Kernel, root: &Path, out: &Path) -> Result<()> {
-    let apt = Apt::new(kernel.suites)?;
+pub(crate) fn build_kernel(apt: &Apt, kernel: Kernel, root: &Path, out: &Path) -> Result<()> {
     let downloads = tempfile::tempdir()?;
     let mut wanted = apt.depends(kernel.meta_package)?;
     wanted.retain(|name| name.starts_with("linux-image-"));
@@ -86,7 +86,7 @@ fn build_kernel(kernel: Kernel, root: &Path, out: &Path) -> Result<()> {
         packages.push(apt.download(&name, &folder)?);
     }
     if kernel == Kernel::VENDOR {
-        packages.push(vendor::build_modules(&apt, downloads.path())?);
+        packages.push(vendor::build_modules(apt, downloads.path())?);
     }
     fs::write(out.join("init.sh"), INIT)?;
     let mut bash = Command::new("bash");
