@@ -95,13 +95,14 @@ pub fn submit_within<T: Pod>(limit: Limit, record: &T, head: &Head, owner: &Who)
     is_sent
 }
 
-/// The same for a record that is too large for the stack. What `fill` leaves alone holds earlier records' bytes.
+/// The same for a sample, which is too large for the stack, and no loss if the ring is too small for it.
+/// What `fill` leaves alone holds earlier records' bytes.
 #[inline(always)]
 pub fn fill_within<T: Pod>(limit: Limit, head: &Head, fill: impl FnOnce(&mut T)) {
     if !admits(limit.burst, limit.interval_ns, head, &Who::zeroed()) {
         return;
     }
-    let Some(mut entry) = RING.reserve::<T>(0) else { return count_as_lost() };
+    let Some(mut entry) = RING.reserve::<T>(0) else { return };
     // SAFETY: the ring's memory is initialised, and any bytes are a valid `T`.
     fill(unsafe { entry.assume_init_mut() });
     entry.submit(0);

@@ -234,9 +234,9 @@ pub fn hooks(state: &HostState) -> Summary {
     let those = |coverage| hooks.iter().filter(move |hook| hook.coverage == coverage);
     let attached = those(Coverage::Attached).count();
     let mut text = format!("could attach {attached} of {}", count_of(hooks.len(), "hook"));
-    let later = those(Coverage::Attached).filter_map(|hook| hook.reason.as_ref());
-    if let (count, Some(reason)) = (later.clone().count(), later.last()) {
-        text += &format!(", {count} of them {reason}");
+    let later = Vec::from_iter(those(Coverage::Attached).filter_map(|hook| hook.reason.as_ref()));
+    if let Some(reason) = later.first() {
+        text += &format!(", {} of them {reason}", later.len());
     }
     for (coverage, words) in [
         (Coverage::Waiting, "waiting for a module"),
