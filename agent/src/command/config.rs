@@ -15,7 +15,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::Cli;
 
-const WATCH: &str = "watch";
+pub(super) const WATCH: &str = "watch";
 const SIZE_LIMIT: u64 = 256 * 1024;
 
 #[derive(clap::Args)]
@@ -74,7 +74,7 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<Setting>> {
 }
 
 /// An error comes with its place in `bytes`.
-fn settings(
+pub(super) fn settings(
     command: &Command,
     bytes: &[u8],
 ) -> Result<Vec<Setting>, (Range<usize>, anyhow::Error)> {

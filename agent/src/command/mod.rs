@@ -6,6 +6,8 @@ mod device_flags;
 mod doctor;
 mod explain;
 mod filter;
+#[cfg(any(fuzzing, test))]
+pub mod fuzzing;
 mod generate;
 mod mute;
 mod postmortem;

@@ -171,6 +171,14 @@ impl Record {
     }
 }
 
+/// For the fuzzer: reads each line as a record, and as a record's text. Returns how many are kept.
+#[cfg(any(fuzzing, test))]
+pub(crate) fn count_kept(lines: &str) -> usize {
+    let mut filter = Filter::default();
+    let record = |line| Record::parse(line).or_else(|| Record::parse(&format!("3,1,1,-;{line}")));
+    lines.lines().filter_map(|line| filter.take(&record(line)?)).count()
+}
+
 /// Keeps the kernel's lines about RDMA.
 #[derive(Default)]
 struct Filter {

@@ -12,7 +12,8 @@ use super::{clean, decode, filter};
 use crate::knowledge::log_words::speaks_of_rdma;
 use crate::model::fact::LogMessage;
 
-pub const BLOCK: usize = 256 * 1024;
+/// Small for the fuzzer, so that its short inputs reach the keyword filter.
+pub const BLOCK: usize = if cfg!(fuzzing) { 256 } else { 256 * 1024 };
 /// A longer line is read in pieces of this size.
 const LONGEST_MESSAGE: usize = 8 * 1024;
 /// How many lines before and after a keyword's may be parts of its message.
