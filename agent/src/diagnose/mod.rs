@@ -45,6 +45,8 @@ pub struct Diagnosis {
     now: Moment,
     /// Empty between observations; kept so that each one need not allocate.
     signals: Vec<Signal>,
+    /// Nobody reads routine entries, so the most frequent get no message.
+    hides_routine: bool,
 }
 
 impl Diagnosis {
@@ -56,6 +58,7 @@ impl Diagnosis {
             incidents: IncidentTracker::new(run),
             now: Moment::default(),
             signals: Vec::new(),
+            hides_routine: false,
         }
     }
 
@@ -79,7 +82,13 @@ impl Diagnosis {
         }
         let qp_was_seen = entry.subject.qp.is_some();
         self.state.join(entry);
-        wording::word(entry, &self.state);
+        let is_unworded = self.hides_routine && wording::is_healthy_qp_step(&entry.event);
+        if is_unworded {
+            entry.severity = Severity::Info;
+            entry.message.clear();
+        } else {
+            wording::word(entry, &self.state);
+        }
         entry.incident = None;
         if self.state.is_of_a_new_qp(entry) {
             self.incidents.forget_qp(&entry.subject);
@@ -105,6 +114,9 @@ impl Diagnosis {
             let repeats = signal.repeats;
             let incident = self.file(signal, &mut reaction);
             entry.incident = incident.filter(|_| !repeats).or(entry.incident.take());
+        }
+        if is_unworded && !entry.is_routine() {
+            wording::word(entry, &self.state);
         }
         signals.shrink_to(4);
         self.signals = signals;

@@ -461,6 +461,6 @@ impl DeviceInfo {
 pub fn vendor_note(driver: Option<&str>, code: u32) -> Option<String> {
     match driver {
         Some(driver) => named(driver)?.vendor_codes?.note(code),
-        None => vendor_codes::MLX.note(code).map(|note| format!("on mlx4 and mlx5, {note}")),
+        None => vendor_codes::MLX.note(code).map(|note| ["on mlx4 and mlx5, ", &note].concat()),
     }
 }

@@ -58,7 +58,9 @@ impl VendorCodes {
     pub fn note(&self, code: u32) -> Option<String> {
         let documented = self.documented.iter().find(|(own, _)| *own == code);
         let usual = |status: WcStatus| format!("usually seen with {status} ({})", status.0);
-        documented.map(|(_, text)| (*text).to_owned()).or(self.usual_status(code).map(usual))
+        documented
+            .map(|(_, text)| (*text).to_owned())
+            .or_else(|| self.usual_status(code).map(usual))
     }
 }
 

@@ -47,7 +47,13 @@ macro_rules! codes {
 
             /// Name, number and meaning: `RETRY_EXC_ERR (12), the peer did not ...`.
             pub fn explained(self) -> String {
-                format!("{} ({}), {}", self.name().unwrap_or("unknown"), self.0, self.meaning())
+                self.explanation().to_string()
+            }
+
+            /// The same, for a caller that has a text to add it to.
+            pub(crate) fn explanation(self) -> impl fmt::Display {
+                let name = self.name().unwrap_or("unknown");
+                fmt::from_fn(move |f| write!(f, "{name} ({}), {}", self.0, self.meaning()))
             }
         }
 

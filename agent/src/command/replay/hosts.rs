@@ -2,13 +2,14 @@
 //! first diagnosed alone, in parallel, and the entries that will be shown are kept in memory.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::diagnose::merge::{self, Clocks, KeptEntries, Links};
+use crate::diagnose::merge::{KeptEntries, Links, Reruns};
 use crate::model::recording::Track;
+use crate::model::{Entry, Origin};
 use crate::source::recording::{Inputs, Lines};
 
 /// Each thread holds one run's diagnosis in memory.
@@ -25,16 +26,18 @@ pub struct Hosts {
 pub fn read(inputs: &Inputs, keeps_routine: bool, room: usize) -> anyhow::Result<Hosts> {
     let used = AtomicUsize::new(0);
     let has_room = || used.load(Ordering::Relaxed) <= room;
-    let diagnose = |track: Track<Lines>| {
+    let diagnose = |mut track: Track<Lines>| {
         let (host, began) = (track.host.clone(), track.began);
         let (mut links, mut kept) = (Links::default(), KeptEntries::default());
-        merge::replay(vec![track], &Clocks::default(), |origin, entry| {
+        let mut reruns = Reruns::new(!keeps_routine);
+        let mut take = |origin: &Arc<Origin>, entry: &mut Entry| {
             links.note(origin, entry);
             if (keeps_routine || !entry.is_routine()) && has_room() {
                 used.fetch_add(kept.push(origin, entry), Ordering::Relaxed);
             }
-            Ok(())
-        })?;
+            anyhow::Ok(())
+        };
+        track.lines.try_for_each(|line| reruns.take(&mut line?, &mut take))?;
         Ok((links, Track { host, began, lines: kept }))
     };
     let (mut runs, mut entries) = (Vec::new(), Vec::new());

@@ -97,7 +97,9 @@ pub fn run(mut args: Args, json: bool) -> anyhow::Result<Exit> {
             notes.len() > FEW_NOTES && entry.severity == Severity::Info,
         )?;
     }
-    let result = timeline(&inputs, entries, outputs.clocks, |origin, entry| {
+    // The page and the redactor see every entry.
+    let hides_routine = !all && outputs.page.is_none() && outputs.redactor.is_none();
+    let result = timeline(&inputs, entries, outputs.clocks, hides_routine, |origin, entry| {
         is_empty = false;
         for (origin, entry) in blames.conclude_on(outputs.clocks, Some(entry.at.time), &links) {
             outputs.write(&origin, &entry, false)?;
@@ -141,6 +143,7 @@ fn timeline(
     inputs: &Inputs,
     kept: Option<Vec<Track<KeptEntries>>>,
     clocks: &Clocks,
+    hides_routine: bool,
     mut each: impl FnMut(&Arc<Origin>, &Entry) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     // Reading ahead would hold back a pipe's lines until a batch is full.
@@ -152,7 +155,8 @@ fn timeline(
         each(origin, entry)
     };
     let Some(kept) = kept else {
-        let (lines, mut reruns) = (merge::in_order(inputs.tracks(), clocks), Reruns::default());
+        let (lines, mut reruns) =
+            (merge::in_order(inputs.tracks(), clocks), Reruns::new(hides_routine));
         return read_ahead(lines, |line| reruns.take(line, &mut corrected));
     };
     let tracks = kept.into_iter().map(|Track::<KeptEntries> { host, began, lines }| Track {

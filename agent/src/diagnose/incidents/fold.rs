@@ -143,6 +143,9 @@ impl IncidentTracker {
 
     /// The failed device or port of this host that explains a signal.
     fn outage_under(&self, signal: &Signal, now: Mono) -> Option<(u64, &Incident)> {
+        if !self.has_had_outage {
+            return None;
+        }
         let subject = &signal.subject;
         let device = subject.device_name().map(|name| Scope::Device(name.to_owned()));
         let ports = port_of(subject)

@@ -27,6 +27,8 @@ pub struct IncidentTracker {
     /// By number, which is the order of opening.
     open: BTreeMap<u64, Box<Incident>>,
     index: HashMap<Key, u64>,
+    /// Until a device or port has failed, no signal need look for an outage that explains it.
+    has_had_outage: bool,
     /// How many signals have been filed.
     filed: u64,
     pub opened: u64,
@@ -37,7 +39,15 @@ pub struct IncidentTracker {
 impl IncidentTracker {
     pub fn new(run: &str) -> Self {
         let (open, index) = Default::default();
-        Self { run: run.to_owned(), open, index, filed: 0, opened: 0, dropped: 0 }
+        Self {
+            run: run.to_owned(),
+            open,
+            index,
+            has_had_outage: false,
+            filed: 0,
+            opened: 0,
+            dropped: 0,
+        }
     }
 
     pub fn open(&self) -> impl Iterator<Item = &Incident> {
@@ -86,6 +96,7 @@ impl IncidentTracker {
         report: &mut Notify,
     ) -> Option<&mut Incident> {
         self.filed += 1;
+        self.has_had_outage |= signal.scope.is_local_outage();
         let home = self.explaining(&signal, now);
         let is_stronger = home.is_none_or(|(_, home)| signal.strength > home.lead.strength);
         let effects = if is_stronger { self.explained_by(&signal, now) } else { Vec::new() };

@@ -58,6 +58,7 @@ impl IncidentTracker {
     ) -> Option<&mut Incident> {
         let number = u64::from_str_radix(saved.incident_id.rsplit('-').next()?, 16).ok()?;
         let signal = signal_of(saved, subject);
+        self.has_had_outage |= signal.scope.is_local_outage();
         if self.open.contains_key(&number) || self.in_scope(signal.scope.clone()).is_some() {
             return None;
         }

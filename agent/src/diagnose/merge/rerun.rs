@@ -16,9 +16,15 @@ pub struct Reruns {
     runs: Vec<Rerun>,
     run_index: HashMap<Arc<Origin>, usize>,
     latest: usize,
+    hides_routine: bool,
 }
 
 impl Reruns {
+    /// With `hides_routine`, routine entries may come without a message.
+    pub fn new(hides_routine: bool) -> Self {
+        Self { hides_routine, ..Self::default() }
+    }
+
     /// Passes the entries that come of a line to `give`.
     pub fn take<E>(
         &mut self,
@@ -34,7 +40,7 @@ impl Reruns {
                 // Only recordings hold ticks, so one that lost its first line is known by them.
                 (None, Some(Event::RecordingSegment(_) | Event::Tick)) => {
                     self.run_index.insert(origin.clone(), self.runs.len());
-                    self.runs.push(Rerun::new(origin.clone(), *seq));
+                    self.runs.push(Rerun::new(origin.clone(), *seq, self.hides_routine));
                     self.runs.len() - 1
                 }
                 (
@@ -55,11 +61,12 @@ struct Rerun {
     next_seq: u64,
     /// The lines before this one are an inventory of what the diagnosis knows already.
     known_before: u64,
+    hides_routine: bool,
 }
 
 impl Rerun {
-    fn new(origin: Arc<Origin>, seq: u64) -> Self {
-        Self { origin, diagnosis: None, next_seq: seq, known_before: 0 }
+    fn new(origin: Arc<Origin>, seq: u64, hides_routine: bool) -> Self {
+        Self { origin, diagnosis: None, next_seq: seq, known_before: 0, hides_routine }
     }
 
     fn take<E>(
@@ -100,8 +107,10 @@ impl Rerun {
         entry: &mut Entry,
         give: &mut impl FnMut(&mut Entry) -> Result<(), E>,
     ) -> Result<(), E> {
-        let diagnosis =
-            self.diagnosis.get_or_insert_with(|| Diagnosis::new(&self.origin.run).into());
+        let diagnosis = self.diagnosis.get_or_insert_with(|| {
+            Diagnosis { hides_routine: self.hides_routine, ..Diagnosis::new(&self.origin.run) }
+                .into()
+        });
         let mut derived = diagnosis.interpret(entry).entries;
         if matches!(entry.event, Event::AgentStop(_)) {
             self.diagnosis = None;

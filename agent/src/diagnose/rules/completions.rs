@@ -33,9 +33,10 @@ impl Completions {
             return;
         }
         let (entry, now) = (context.entry, context.now);
-        let qp = context.state.qp(&entry.subject);
+        let state = context.state;
+        let qp = || state.qp(&entry.subject);
         match &entry.event {
-            Event::CompletionError(completion) => self.completion(entry, completion, qp, context),
+            Event::CompletionError(completion) => self.completion(entry, completion, qp(), context),
             // At exit the kernel can destroy a program's memory regions before its QPs.
             Event::Async(Async { event: AsyncEvent::QP_ACCESS_ERR })
                 if entry.subject.pid().is_some() =>
@@ -51,6 +52,7 @@ impl Completions {
                 self.name(of_event(entry, *event), context)
             }
             Event::QpListed(QpInfo { state, qp_type, .. }) if *qp_type != QpType::GSI => {
+                let qp = qp();
                 let is_news = qp.is_none_or(|qp| qp.is_in_use() && qp.state != Some(QpState::ERR));
                 let has_failed = *state == QpState::ERR && is_news;
                 if self.counted.note_answer(entry, has_failed, now) && has_failed {

@@ -265,19 +265,16 @@ fn moved(subject: &Subject, transition: &QpTransition) -> String {
 }
 
 fn completed(subject: &Subject, completion: &Completion) -> (Severity, String) {
-    let times = completion
-        .count
-        .filter(|&count| count > 1)
-        .map(|count| format!("{count} times "))
-        .unwrap_or_default();
-    let mut text = sentence!("{}: {times}{}", actor(subject), completion.status.explained());
+    let mut text = sentence!("{}: ", actor(subject));
+    if let Some(count @ 2..) = completion.count {
+        let _ = write!(text, "{count} times ");
+    }
+    let _ = write!(text, "{}", completion.status.explanation());
     if let Some(code @ 1..) = completion.vendor_err {
-        let note = drivers::vendor_note(subject.driver_name(), code);
-        let _ = write!(
-            text,
-            "; vendor code {code:#x}{}",
-            note.map(|note| format!(", {note}")).unwrap_or_default()
-        );
+        let _ = write!(text, "; vendor code {code:#x}");
+        if let Some(note) = drivers::vendor_note(subject.driver_name(), code) {
+            text.extend([", ", &note]);
+        }
     }
     (if completion.status == WcStatus::WR_FLUSH_ERR { Info } else { Error }, text)
 }

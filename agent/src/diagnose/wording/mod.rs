@@ -13,7 +13,7 @@ mod slowness;
 
 pub use self::incidents::{finding, incident_line, saved_incident};
 use super::state::HostState;
-use crate::model::{Cause, Entry, Event, Evidence, Observation, Severity};
+use crate::model::{Cause, Entry, Event, Evidence, Observation, QpState, Severity};
 
 /// A problem in words.
 #[derive(Default)]
@@ -55,6 +55,23 @@ impl Description {
 pub fn describe(Observation { at, subject, event }: Observation) -> Entry {
     let (severity, message) = events::describe(&subject, &event);
     Entry { at, severity, message, incident: None, subject, event }
+}
+
+/// Whether it is a step in the life of a healthy QP, whose severity is always `Info`.
+pub fn is_healthy_qp_step(event: &Event) -> bool {
+    match event {
+        Event::QpCreated(_) | Event::QpDestroyed => true,
+        Event::QpState(step) => step.errno.is_none() && step.new_state != QpState::ERR,
+        _ => false,
+    }
+}
+
+/// An entry's message, even if it was left without one as routine.
+pub fn message(entry: &Entry) -> String {
+    match entry.message.is_empty() {
+        true => events::describe(&entry.subject, &entry.event).1,
+        false => entry.message.clone(),
+    }
 }
 
 /// Gives an entry its severity and its message.

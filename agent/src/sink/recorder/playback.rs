@@ -51,7 +51,8 @@ impl Playback {
 
     fn write_json(&mut self, origin: &Origin, entry: &Entry) -> io::Result<()> {
         let entry = &*with_few_mounts(entry);
-        let whole = serde_json::to_vec(&Line::new(self.seq, origin, entry))?;
+        let mut whole = Vec::with_capacity(1024);
+        serde_json::to_writer(&mut whole, &Line::new(self.seq, origin, entry))?;
         if whole.len() < LINE_LIMIT - 1024 {
             return self.write_line(&whole);
         }

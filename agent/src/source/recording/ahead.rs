@@ -19,9 +19,11 @@ pub(crate) fn read_ahead<T: Send>(
         let (used, reusable) = mpsc::channel::<Vec<T>>();
         let reader = thread::Builder::new().spawn_scoped(scope, move || {
             loop {
-                let mut batch = reusable.try_recv().unwrap_or_default();
-                batch.clear();
+                let mut spent = reusable.try_recv().unwrap_or_default();
+                let mut batch = Vec::with_capacity(BATCH_LINES);
                 let read = lines.by_ref().take(BATCH_LINES).try_for_each(|line| {
+                    // One at a time, so that the allocator hands its memory straight to the next line.
+                    spent.pop();
                     batch.push(line?);
                     anyhow::Ok(())
                 });
