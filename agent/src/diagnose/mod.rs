@@ -82,7 +82,7 @@ impl Diagnosis {
         }
         let qp_was_seen = entry.subject.qp.is_some();
         self.state.join(entry);
-        let is_unworded = self.hides_routine && wording::is_healthy_qp_step(&entry.event);
+        let is_unworded = self.hides_routine && wording::is_healthy_qp_step(entry);
         if is_unworded {
             entry.severity = Severity::Info;
             entry.message.clear();

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::problem::Problem;
 use super::state::{LogRun, PortId, port_of};
-use super::wording;
 use crate::knowledge::causes::Location;
 use crate::model::{Cause, Entry, Event, Evidence, Hypothesis, Name, Peer, Severity, Subject};
 
@@ -165,6 +164,6 @@ pub fn evidence(entry: &Entry) -> Evidence {
         Event::CompletionError(completion) => Some(completion.status),
         _ => None,
     };
-    let evidence = Evidence::new(Some(entry.at.time), entry.event.kind(), wording::message(entry));
+    let evidence = Evidence::new(Some(entry.at.time), entry.event.kind(), entry.message.clone());
     Evidence { status, ..evidence }
 }

@@ -177,3 +177,24 @@ fn the_quick_reader_agrees_with_the_derived_one() {
     assert!(derived.len() > 50);
     assert_eq!(lines.map(|line| *line.unwrap().entry.unwrap()).collect::<Vec<_>>(), derived);
 }
+
+/// Without `--all`, the routine steps of QPs are not put into words unless an incident needs them.
+#[test]
+fn hiding_routine_lines_changes_no_other() {
+    let desk = Desk::new();
+    let is_shown = |line: &Value| {
+        let kind = line["type"].as_str().unwrap();
+        line["severity"] != "info" || line["incident"].is_string() || kind.starts_with("agent.")
+    };
+    let mut compared = 0;
+    for file in fs::read_dir("../tests/fixtures/lab").unwrap().map(|entry| entry.unwrap().path()) {
+        if file.extension().is_some_and(|ending| ending == "gz") {
+            desk.put("recording.jsonl.gz", fs::read(&file).unwrap());
+            let mut all = desk.replay("--json --all recording.jsonl.gz").lines("");
+            all.retain(is_shown);
+            assert_eq!(desk.replay("--json recording.jsonl.gz").lines(""), all, "{file:?}");
+            compared += all.len();
+        }
+    }
+    assert!(compared > 0);
+}

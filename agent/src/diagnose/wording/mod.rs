@@ -57,20 +57,14 @@ pub fn describe(Observation { at, subject, event }: Observation) -> Entry {
     Entry { at, severity, message, incident: None, subject, event }
 }
 
-/// Whether it is a step in the life of a healthy QP, whose severity is always `Info`.
-pub fn is_healthy_qp_step(event: &Event) -> bool {
-    match event {
+/// Whether it is a step in the life of a healthy QP, whose severity is always `Info` and which no rule cites.
+pub fn is_healthy_qp_step(entry: &Entry) -> bool {
+    match &entry.event {
+        // The end of QP 1 is evidence that its device is going.
+        _ if entry.subject.qp.is_none_or(|qp| qp.num <= 1) => false,
         Event::QpCreated(_) | Event::QpDestroyed => true,
         Event::QpState(step) => step.errno.is_none() && step.new_state != QpState::ERR,
         _ => false,
-    }
-}
-
-/// An entry's message, even if it was left without one as routine.
-pub fn message(entry: &Entry) -> String {
-    match entry.message.is_empty() {
-        true => events::describe(&entry.subject, &entry.event).1,
-        false => entry.message.clone(),
     }
 }
 
