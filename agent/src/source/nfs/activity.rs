@@ -15,8 +15,8 @@ const COST_OF_A_MOUNT: Duration = Duration::from_millis(20);
 pub(crate) struct Activity {
     every: Duration,
     read_at: Option<Mono>,
-    /// The NFS client's count of all calls, at the last reading.
-    calls: Option<String>,
+    /// The NFS client's count of calls, at the last reading.
+    calls: Option<u64>,
     /// By superblock.
     totals: HashMap<String, NfsActivity>,
 }
@@ -41,10 +41,9 @@ impl Activity {
             return Vec::new();
         }
         self.read_at = Some(now.mono);
-        let calls = process::read("/proc/net/rpc/nfs")
-            .and_then(|text| Some(process::field(&text, "rpc ")?.to_owned()));
+        let calls = process::read("/proc/net/rpc/nfs").map(|text| calls_for_work(&text));
         // That count is of this network namespace alone, which has none if the mounts are another's.
-        let is_counted = calls.as_ref().is_some_and(|it| !it.starts_with("0 "));
+        let is_counted = calls > Some(0);
         if std::mem::replace(&mut self.calls, calls) == self.calls && is_counted {
             return Vec::new();
         }
@@ -73,6 +72,19 @@ impl Activity {
     }
 }
 
+/// The calls in `/proc/net/rpc/nfs`, but for those by which an idle NFSv4 client keeps its lease.
+fn calls_for_work(text: &str) -> u64 {
+    const RENEW: usize = 11;
+    const SEQUENCE: usize = 41;
+    let counts = |label: &str, left_out: &[usize]| {
+        // The first number is how many follow.
+        let counts = process::field(text, label).unwrap_or_default().split(' ').skip(1);
+        let counts = counts.enumerate().filter(|(procedure, _)| !left_out.contains(procedure));
+        counts.filter_map(|(_, count)| count.parse().ok()).fold(0, u64::wrapping_add)
+    };
+    counts("proc3 ", &[]).wrapping_add(counts("proc4 ", &[RENEW, SEQUENCE]))
+}
+
 fn difference(now: NfsActivity, before: NfsActivity, interval_ms: u64) -> NfsActivity {
     NfsActivity {
         interval_ms,
@@ -81,5 +93,18 @@ fn difference(now: NfsActivity, before: NfsActivity, interval_ms: u64) -> NfsAct
         lookups: now.lookups.since(before.lookups),
         others: now.others.since(before.others),
         retransmissions: now.retransmissions.saturating_sub(before.retransmissions),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn renewing_a_lease_is_no_work() {
+        let mut v4 = ["0"; 69];
+        (v4[2], v4[11], v4[41]) = ("5", "300", "400");
+        let text = format!("net 0 0 0 0\nrpc 708 0 708\nproc3 2 1 2\nproc4 69 {}\n", v4.join(" "));
+        assert_eq!(calls_for_work(&text), 8);
     }
 }

@@ -33,7 +33,7 @@ pub fn follow(feed: &Feed) {
     feed.spawn("nfs", |feed| {
         let mut activity = Activity::new(ACTIVITY_EVERY);
         let mut table = mounts::Table::open();
-        let mut queues = Queues::default();
+        let mut queues = Queues::hurried();
         let (mut listed, mut known) = (Vec::new(), Vec::new());
         let mut changed = true;
         loop {
@@ -47,6 +47,10 @@ pub fn follow(feed: &Feed) {
                 known = current;
             }
             queues.poll(&known, clock::now()).into_iter().try_for_each(|it| feed.send(it))?;
+            if queues.is_urgent(&known) {
+                changed = table.wait(Some(INTERVAL / 4));
+                continue;
+            }
             activity.poll(&known, clock::now()).into_iter().try_for_each(|it| feed.send(it))?;
             // With no RDMA mount there is nothing to poll.
             let has_rdma = known.iter().any(mounts::NetworkMount::uses_nfs_rdma);

@@ -3,6 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use super::blocked;
@@ -13,17 +14,22 @@ use crate::knowledge::consumers::NFS;
 use crate::model::{
     Coverage, CoverageReport, Event, Moment, Mono, NfsQueue, Observation, Owner, Subject, millis,
 };
-use crate::source::neighbours;
+use crate::source::deadline::Deadline;
+use crate::source::{background, clock, neighbours};
 
 /// A request is reported once it has been seen in two readings in a row.
 const NOTABLE: Duration = Duration::from_millis(500);
 /// Looking through every thread is costly, so it is done only in a stall, and seldom.
 const BLOCKED_AFTER: Duration = Duration::from_millis(1500);
 const BLOCKED_EVERY: Duration = Duration::from_secs(15);
+/// A longer search goes on beside the readings, so that a host with many threads has its stall named in time.
+const BLOCKED_WAIT: Duration = Duration::from_millis(500);
 const BLOCKED_NAMED: usize = 3;
-/// A reading takes two files for each mount. With more mounts than this, an idle host is read seldom.
+/// A reading takes two files for each mount. With more mounts than this, an idle host is read only
+/// when its transports have changed.
 const MANY_MOUNTS: usize = 32;
-const IDLE_READ_EVERY: Duration = Duration::from_secs(30);
+/// By then a stall has been named.
+const URGENT_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Queues {
@@ -33,8 +39,12 @@ pub struct Queues {
     is_debugfs_mounted: bool,
     servers: HashMap<SocketAddr, History>,
     blocked: Option<(Mono, Vec<Owner>)>,
+    /// The search for blocked tasks that is under way.
+    search: Option<Receiver<(Mono, Vec<Owner>)>>,
     skips_tasks: bool,
-    read_at: Mono,
+    is_hurried: bool,
+    /// The number of mounts and the transports' states at the last reading, if nothing was queued.
+    idle_as: Option<(usize, Vec<String>)>,
 }
 
 #[derive(Default)]
@@ -55,16 +65,16 @@ impl Queues {
         Self { skips_tasks: true, ..Self::default() }
     }
 
+    /// For a caller that goes on polling, and so can learn of blocked tasks in a later reading.
+    pub(crate) fn hurried() -> Self {
+        Self { is_hurried: true, ..Self::default() }
+    }
+
     /// Takes one reading. Call it about once a second.
     pub fn poll(&mut self, mounts: &[NetworkMount], now: Moment) -> Vec<Observation> {
-        if mounts.len() > MANY_MOUNTS
-            && now.mono.since(self.read_at) < IDLE_READ_EVERY
-            && self.servers.values().all(History::is_idle)
-            && tasks::nothing_is_queued()
-        {
+        if mounts.len() > MANY_MOUNTS && self.is_still_idle(mounts.len()) {
             return Vec::new();
         }
-        self.read_at = now.mono;
         let mut by_server: BTreeMap<SocketAddr, Vec<&NetworkMount>> = BTreeMap::new();
         for mount in mounts.iter().filter(|mount| mount.uses_nfs_rdma()) {
             by_server
@@ -114,8 +124,10 @@ impl Queues {
                 .collect();
             if let Some((mut queue, mounts)) = history.advance(&reading, listed, &mounts, now.mono)
             {
-                if !self.skips_tasks && Duration::from_millis(queue.oldest_ms) >= BLOCKED_AFTER {
-                    let blocked = self.blocked_tasks(now.mono);
+                if !self.skips_tasks
+                    && Duration::from_millis(queue.oldest_ms) >= BLOCKED_AFTER
+                    && let Some(blocked) = self.blocked_tasks(now.mono, !self.is_hurried)
+                {
                     queue.blocked_tasks = blocked.len().try_into().ok();
                     queue.blocked = blocked.iter().take(BLOCKED_NAMED).cloned().collect();
                 }
@@ -131,6 +143,24 @@ impl Queues {
             }
         }
         observations
+    }
+
+    /// Whether a server has just fallen silent, on a host where other readings would delay the next.
+    pub(crate) fn is_urgent(&self, mounts: &[NetworkMount]) -> bool {
+        let mut queues = self.servers.values().filter_map(|history| history.reported.as_ref());
+        mounts.len() > MANY_MOUNTS
+            && queues.any(|it| !it.answering && (1..millis(URGENT_FOR)).contains(&it.oldest_ms))
+    }
+
+    /// Whether a reading would find nothing new.
+    fn is_still_idle(&mut self, mounts: usize) -> bool {
+        let idle_as = tasks::idle_transports().map(|states| (mounts, states));
+        // sysfs shows only the transports of this network namespace.
+        let shows_all = idle_as.as_ref().is_some_and(|(_, all)| all.len() >= self.servers.len());
+        std::mem::replace(&mut self.idle_as, idle_as) == self.idle_as
+            && shows_all
+            && self.servers.values().all(History::is_idle)
+            && self.is_debugfs_mounted == Reader::is_debugfs_mounted()
     }
 
     /// The `known` mounts that are no longer `listed`, as after `umount -l`, although tasks still wait
@@ -157,20 +187,39 @@ impl Queues {
         }
         // A task may have blocked since the last search found none.
         self.blocked.take_if(|(_, tasks)| tasks.is_empty());
-        if self.blocked_tasks(now).is_empty() { Vec::new() } else { detached }
+        let none_waits = self.blocked_tasks(now, true).is_some_and(<[Owner]>::is_empty);
+        if none_waits { Vec::new() } else { detached }
     }
 
-    fn blocked_tasks(&mut self, now: Mono) -> &[Owner] {
-        self.blocked.take_if(|(read_at, _)| now.since(*read_at) >= BLOCKED_EVERY);
-        let scan = || {
-            blocked::all()
-                .into_iter()
-                .filter(blocked::BlockedTask::is_in_nfs)
-                .map(|task| task.owner)
-                .collect()
-        };
-        &self.blocked.get_or_insert_with(|| (now, scan())).1
+    /// What the latest search found. Unless `must_know`, a slow one is not waited for.
+    fn blocked_tasks(&mut self, now: Mono, must_know: bool) -> Option<&[Owner]> {
+        let is_due = self.blocked.as_ref().is_none_or(|(at, _)| now.since(*at) >= BLOCKED_EVERY);
+        let mut patience = Duration::ZERO;
+        if is_due && self.search.is_none() {
+            (self.search, patience) = (Some(search_blocked()), BLOCKED_WAIT);
+        }
+        let deadline = if must_know { Deadline::NEVER } else { Deadline::after(patience) };
+        match self.search.as_ref().map(|search| deadline.receive(search)) {
+            Some(Ok(found)) => (self.blocked, self.search) = (Some(found), None),
+            Some(Err(RecvTimeoutError::Disconnected)) => self.search = None,
+            Some(Err(RecvTimeoutError::Timeout)) | None => {}
+        }
+        // An older search was of another stall.
+        let recent = self.blocked.as_ref().filter(|(at, _)| now.since(*at) < 2 * BLOCKED_EVERY);
+        recent.map(|(_, tasks)| &tasks[..])
     }
+}
+
+/// Looks for the tasks that sleep inside NFS, on a thread of its own. They come with the time of its end.
+fn search_blocked() -> Receiver<(Mono, Vec<Owner>)> {
+    let (sender, receiver) = mpsc::channel();
+    // A thread that cannot start drops the sender, and the next reading tries again.
+    let _ = background::spawn("blocked", move || {
+        let in_nfs = blocked::all().into_iter().filter(blocked::BlockedTask::is_in_nfs);
+        let tasks = in_nfs.map(|task| task.owner).collect();
+        sender.send((clock::now().mono, tasks))
+    });
+    receiver
 }
 
 fn coverage(can_read: bool, debugfs: Option<std::io::Error>) -> CoverageReport {

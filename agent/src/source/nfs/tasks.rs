@@ -118,14 +118,21 @@ fn server_at(servers: &mut Servers, endpoint: SocketAddr, connected: bool) -> &m
 fn from_debugfs(sunrpc: &Path) -> Servers {
     const CONNECTED: u32 = 1 << 1;
     let mut servers = Servers::new();
+    // All the mounts of a server share one transport, whose file is read once.
+    let mut transports = BTreeMap::new();
     for client in entries(sunrpc.join("rpc_clnt")) {
-        let info = process::read(client.join("xprt/info")).unwrap_or_default();
-        let place = || endpoint(value(&info, "addr:")?, value(&info, "port:")?.parse().ok()?);
+        let link = client.join("xprt");
+        let target = fs::read_link(&link).unwrap_or_else(|_| link.clone());
+        let info: &mut String = transports.entry(target).or_default();
+        if info.is_empty() {
+            *info = process::read(link.join("info")).unwrap_or_default();
+        }
+        let place = || endpoint(value(info, "addr:")?, value(info, "port:")?.parse().ok()?);
         if let (true, Some(place)) =
-            (value(&info, "netid:").is_some_and(|id| id.starts_with("rdma")), place())
+            (value(info, "netid:").is_some_and(|id| id.starts_with("rdma")), place())
         {
             let connected =
-                value(&info, "state:").and_then(hex).is_some_and(|state| state & CONNECTED != 0);
+                value(info, "state:").and_then(hex).is_some_and(|state| state & CONNECTED != 0);
             let server = server_at(&mut servers, place, connected);
             server.requests.extend(parse(&process::read(client.join("tasks")).unwrap_or_default()));
             server.waiting = server.requests.len().try_into().unwrap_or(u32::MAX);
@@ -180,14 +187,21 @@ fn from_sysfs() -> Servers {
     servers
 }
 
-/// Whether sysfs shows that no request is on any RDMA transport. That takes one file for each server.
-pub(crate) fn nothing_is_queued() -> bool {
-    let is_rdma = |path: PathBuf| path.to_string_lossy().ends_with("-rdma");
-    let is_empty = |switch: PathBuf| {
-        let info = process::read(switch.join("xprt_switch_info")).unwrap_or_default();
-        value(&info, "queue_len=") == Some("0") || !entries(&switch).any(is_rdma)
-    };
-    Path::new(SWITCHES).exists() && entries(SWITCHES).all(is_empty)
+/// The state of each RDMA transport, if sysfs shows that no request is on any. That takes two files
+/// for each server.
+pub(crate) fn idle_transports() -> Option<Vec<String>> {
+    let mut states = Vec::new();
+    for switch in fs::read_dir(SWITCHES).ok()?.flatten().map(|entry| entry.path()) {
+        let before = states.len();
+        for transport in entries(&switch).filter(|path| path.to_string_lossy().ends_with("-rdma")) {
+            states.push(process::read(transport.join("xprt_state"))?);
+        }
+        let info = || process::read(switch.join("xprt_switch_info"));
+        if states.len() > before && value(&info()?, "queue_len=") != Some("0") {
+            return None;
+        }
+    }
+    Some(states)
 }
 
 /// The RPC client of a superblock, where the kernel says (Linux 6.5 and later).
