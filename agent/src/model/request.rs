@@ -25,3 +25,9 @@ pub enum Request {
     /// Probe the path to an incident's peer: `probe.result`.
     Probe { incident: String, device: Option<String>, peer: IpAddr },
 }
+
+impl Request {
+    /// With up to this many devices, all are read every second. With more, only those are that have
+    /// lately been busy or been asked about, if only by a `QueryQps` for no QP.
+    pub(crate) const FEW_DEVICES: usize = 16;
+}

@@ -5,6 +5,7 @@ mod completions;
 mod connections;
 mod counted_errors;
 mod counters;
+mod devices_in_use;
 pub mod ending;
 mod kernel_lines;
 pub mod logged;
@@ -50,6 +51,7 @@ pub struct Rules {
     completions: completions::Completions,
     connections: connections::Connections,
     counters: counters::LinkCounters,
+    devices_in_use: devices_in_use::DevicesInUse,
     pub loss: loss::LossyPaths,
     processes: processes::Processes,
     pub slowness: slowness::Slowness,
@@ -71,6 +73,7 @@ impl Rules {
         self.completions.apply(context);
         self.stalls.apply(context);
         self.processes.apply(context);
+        self.devices_in_use.apply(context);
         self.loss.apply(context);
         self.slowness.apply(context);
         kernel_lines::apply(context);

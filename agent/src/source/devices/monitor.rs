@@ -51,7 +51,7 @@ impl DeviceMonitor {
     pub fn ask(&self, request: Request) {
         let parts = match request {
             Request::Probe { .. } => return,
-            Request::QueryQps { device, qps } => {
+            Request::QueryQps { device, qps } if qps.len() > QPS_PER_LINE => {
                 let part =
                     |qps: &[u32]| Request::QueryQps { device: device.clone(), qps: qps.to_vec() };
                 qps.chunks(QPS_PER_LINE).map(part).collect()

@@ -26,9 +26,11 @@ pub const HEARTBEAT: Duration = Duration::from_secs(4);
 
 /// A device in use is polled once a round.
 const ROUND: Duration = Duration::from_secs(1);
-/// On a host with more devices than this, the unused ones are polled less often.
-const IDLE_POLLS_PER_ROUND: usize = 16;
-const MOST_ROUNDS_BETWEEN_POLLS: usize = 8;
+/// On a host with many devices, about this many of the unused ones are polled in a round.
+const IDLE_POLLS_PER_ROUND: usize = 6;
+/// So that a device that is stuck is reported within 30 s.
+const MOST_ROUNDS_BETWEEN_POLLS: usize = 20;
+const MOST_ROUNDS_BETWEEN_DISCOVERIES: u64 = 8;
 /// How soon a job that waits for a thread, the budget or a pause is looked at again.
 const RETRY: Duration = Duration::from_millis(20);
 
@@ -127,9 +129,11 @@ struct Scheduler<'a> {
 
 impl Scheduler<'_> {
     fn start_round(&mut self, round: u64) {
-        let every = self.devices.len().div_ceil(IDLE_POLLS_PER_ROUND);
-        let every = every.clamp(1, MOST_ROUNDS_BETWEEN_POLLS) as u64;
-        self.discovery_due |= round.is_multiple_of(every);
+        let every = match self.devices.len() {
+            0..=Request::FEW_DEVICES => 1,
+            many => many.div_ceil(IDLE_POLLS_PER_ROUND).min(MOST_ROUNDS_BETWEEN_POLLS) as u64,
+        };
+        self.discovery_due |= round.is_multiple_of(every.min(MOST_ROUNDS_BETWEEN_DISCOVERIES));
         for (id, device) in &mut self.devices {
             device.poll_due |= device.is_active() || (round + id).is_multiple_of(every);
             self.discovery_due |= device.missing_since.is_some();
@@ -157,6 +161,7 @@ impl Scheduler<'_> {
                     device.mark_active();
                 }
                 Request::QueryQps { device: name, qps } if *name == device.folder.name => {
+                    device.mark_active();
                     match device.wanted.add_qps(qps) {
                         0 => {}
                         lost => reader_process::send(&coverage::lost_requests(lost)),
