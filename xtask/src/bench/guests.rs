@@ -1,5 +1,6 @@
 //! What each tracer costs a guest.
 
+use std::fmt::Display;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -44,11 +45,10 @@ pub fn number(guest: &Guest, script: &str) -> f64 {
     guest.sh(script).parse().expect("a number")
 }
 
-/// Sums a field of a file in `/proc/PID`, over a job and its children.
-fn total(guest: &Guest, job: &Job, files: &str, line: &str, column: u32) -> f64 {
+/// Sums a field of a file in `/proc/PID`, over a process and its children.
+fn total(guest: &Guest, pid: &impl Display, files: &str, line: &str, column: u32) -> f64 {
     let each = format!(
-        "for pid in {0} $(pgrep -P {0}); do cat /proc/$pid/{files} 2>/dev/null || true; done",
-        job.pid
+        "for pid in {pid} $(pgrep -P {pid}); do cat /proc/$pid/{files} 2>/dev/null || true; done"
     );
     number(
         guest,
@@ -58,8 +58,12 @@ fn total(guest: &Guest, job: &Job, files: &str, line: &str, column: u32) -> f64 
 
 /// MiB: its share of resident pages, and its BPF maps and programs.
 pub fn memory(guest: &Guest, job: &Job) -> f64 {
-    (total(guest, job, "smaps_rollup", "^Pss:", 2)
-        + total(guest, job, "fdinfo/*", "^memlock:", 2) / 1024.0)
+    memory_of(guest, &job.pid)
+}
+
+pub fn memory_of(guest: &Guest, pid: &impl Display) -> f64 {
+    (total(guest, pid, "smaps_rollup", "^Pss:", 2)
+        + total(guest, pid, "fdinfo/*", "^memlock:", 2) / 1024.0)
         / 1024.0
 }
 
@@ -84,7 +88,7 @@ fn one_round(client: &Guest, server: &Guest, command: &str, in_full: bool, costs
     job.wait_for_text("agent.start");
     costs.start.push(began.elapsed().as_secs_f64());
     let events = "awk '/^(entries|overrun):/ { sum += $2 } END { print sum }' /sys/kernel/tracing/per_cpu/cpu0/stats";
-    let runs = || total(client, &job, "fdinfo/*", "^run_cnt:", 2) + number(client, events);
+    let runs = || total(client, &job.pid, "fdinfo/*", "^run_cnt:", 2) + number(client, events);
     let before = runs();
     let writing = seconds(|| {
         _ = client.sh(&format!(
@@ -98,8 +102,8 @@ fn one_round(client: &Guest, server: &Guest, command: &str, in_full: bool, costs
     if in_full {
         let activity = || {
             (
-                total(client, &job, "task/*/schedstat", "", 1),
-                total(client, &job, "task/*/status", "^voluntary_ctxt", 2),
+                total(client, &job.pid, "task/*/schedstat", "", 1),
+                total(client, &job.pid, "task/*/status", "^voluntary_ctxt", 2),
             )
         };
         let before = activity();

@@ -3,6 +3,7 @@
 //! Emulated timings are noisy, so counts are preferred, and times are given with their range.
 
 mod alone;
+mod big_host;
 mod files;
 mod firmware;
 mod fleet;
@@ -21,7 +22,7 @@ use crate::{dist, setup};
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(default_values = ["guests", "firmware", "files", "fleet", "probe"])]
+    #[arg(default_values = ["guests", "big-host", "firmware", "files", "fleet", "probe"])]
     parts: Vec<Part>,
     /// How often each timing is taken
     #[arg(long, default_value_t = 5)]
@@ -35,6 +36,8 @@ pub struct Args {
 enum Part {
     /// The cost of `watch`, beside bpftrace and ftrace
     Guests,
+    /// The packaged service among many devices, mounts and threads
+    BigHost,
     /// The commands that an idle `watch` sends to an adapter's firmware
     Firmware,
     /// `replay` and `explain`, beside jq and ripgrep
@@ -59,6 +62,11 @@ pub fn run(args: Args) -> Result<()> {
                 client.mount_nfs();
                 guests::measure(&client, &server, args.rounds);
                 alone::measure(&client, &server, args.rounds)?;
+            }
+            Part::BigHost => {
+                setup::lab(Kernel::chosen())?;
+                let folder = tempfile::tempdir()?;
+                big_host::measure(&dist::deb_alone(folder.path())?)?;
             }
             Part::Firmware => {
                 setup::lab(Kernel::chosen())?;

@@ -5,7 +5,7 @@ mod tree;
 
 use std::env::consts::ARCH;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -35,6 +35,14 @@ pub fn build() -> Result<()> {
     install_from_git()?;
     eprintln!("The packages are in {}", out.display());
     Ok(())
+}
+
+/// Packs the binaries that [`compile`] has built as a .deb in `folder`, and returns its path.
+pub fn deb_alone(folder: &Path) -> Result<PathBuf> {
+    let (tree, package) = (folder.join("tree"), folder.join("rdmatrace.deb"));
+    tree::stage(&host::target().join("release"), &tree)?;
+    deb(&tree, &package)?;
+    Ok(package)
 }
 
 /// Builds the two binaries into `target/release`.
