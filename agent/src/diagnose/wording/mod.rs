@@ -13,7 +13,7 @@ mod slowness;
 
 pub use self::incidents::{finding, incident_line, saved_incident};
 use super::state::HostState;
-use crate::model::{Cause, Entry, Event, Evidence, Observation, Severity};
+use crate::model::{Cause, Entry, Event, Evidence, Observation, QpState, Severity};
 
 /// A problem in words.
 #[derive(Default)]
@@ -55,6 +55,17 @@ impl Description {
 pub fn describe(Observation { at, subject, event }: Observation) -> Entry {
     let (severity, message) = events::describe(&subject, &event);
     Entry { at, severity, message, incident: None, subject, event }
+}
+
+/// Whether it is a step in the life of a healthy QP, whose severity is always `Info` and which no rule cites.
+pub fn is_healthy_qp_step(entry: &Entry) -> bool {
+    match &entry.event {
+        // The end of QP 1 is evidence that its device is going.
+        _ if entry.subject.qp.is_none_or(|qp| qp.num <= 1) => false,
+        Event::QpCreated(_) | Event::QpDestroyed => true,
+        Event::QpState(step) => step.errno.is_none() && step.new_state != QpState::ERR,
+        _ => false,
+    }
 }
 
 /// Gives an entry its severity and its message.
