@@ -78,12 +78,12 @@ impl Reader<'_> {
         let (object, entry) = sample.object.split_at_checked(length)?;
         // The copy failed, or is of something else.
         let list = empty_list(entry, sample.resource)?;
-        self.device(&device);
+        self.device(&device)?;
         match resource {
             // Other types lack a CQ, or are a driver's own.
             Resource::Qp(qp) if qp.qp_type.0 <= QpType::UD.0 => {
+                self.qp(object, &qp)?;
                 self.owner(qp.holder.as_ref());
-                self.qp(object, &qp);
                 self.attributes(&qp);
                 self.queues(object, entry, list, learnt)
             }
@@ -95,7 +95,8 @@ impl Reader<'_> {
         }
     }
 
-    fn device(&mut self, name: &str) {
+    /// `None` if the copy is of another device, as it is when the kernel skipped a probe.
+    fn device(&mut self, name: &str) -> Option<()> {
         let bytes = &self.sample.device_bytes;
         // A device's description may end with its name.
         let is_the_name = |&offset: &usize| {
@@ -105,7 +106,8 @@ impl Reader<'_> {
                     .is_some_and(|it| it.starts_with(&[0]))
         };
         let offsets = (8..bytes.len()).step_by(8).filter(is_the_name);
-        self.may(DeviceName, offsets.map(|offset| offset as u32));
+        let offsets = Vec::from_iter(offsets.map(|offset| offset as u32));
+        (!offsets.is_empty()).then(|| self.must(DeviceName, offsets))
     }
 
     fn owner(&mut self, holder: Option<&Holder>) {
@@ -123,11 +125,20 @@ impl Reader<'_> {
         }
     }
 
-    fn qp(&mut self, object: &[u8], qp: &QueuePair) {
+    /// `None` for a copy that does not begin at the QP, and for a type that is a driver's own.
+    fn qp(&mut self, object: &[u8], qp: &QueuePair) -> Option<()> {
+        // Netlink gives only the low byte of such a type, so mlx5's UMR QP reads as type 0.
+        const DRIVERS_OWN_TYPE: u32 = 0x1000;
         let Sample { start, device, targets, .. } = self.sample;
+        let own_address = places(object, &start.to_ne_bytes());
+        if own_address.is_empty()
+            || !places(object, &(DRIVERS_OWN_TYPE | qp.qp_type.0).to_ne_bytes()).is_empty()
+        {
+            return None;
+        }
         self.must(QpResource, vec![object.len() as u32]);
         self.must(QpDevice, places(object, &device.to_ne_bytes()));
-        self.must(QpSelf, places(object, &start.to_ne_bytes()));
+        self.must(QpSelf, own_address);
         self.must(QpNum, places(object, &qp.num.to_ne_bytes()));
         self.must(QpKind, places(object, &qp.qp_type.0.to_ne_bytes()));
         self.may(QpPort, qp.port.iter().flat_map(|port| places(object, &port.to_ne_bytes())));
@@ -146,6 +157,7 @@ impl Reader<'_> {
             // The fourth word of an `ib_uobject` points back to its object.
             self.may(QpUserObject, others.iter().filter(|it| it.1[3] == *start).map(|it| it.0));
         }
+        Some(())
     }
 
     /// Chooses the layout of `ib_qp_attr` by a connected QP, whose attributes are all set.

@@ -70,6 +70,22 @@ fn a_sample_that_contradicts_an_offset_refutes_it_for_good() {
 }
 
 #[test]
+fn a_drivers_own_qp_and_a_copy_of_the_wrong_thing_refute_nothing() {
+    let mut umr = qp(20, 0, 104);
+    put(&mut umr.object, 112, &0x1000_u32.to_ne_bytes());
+    let mut other_device = Sample { device: DEVICE + 4096, ..qp(21, 2, 104) };
+    put(&mut other_device.device_bytes, 1000, b"mlx5_1");
+    let mut too_early = Sample { start: QP - 8, ..qp(22, 2, 104) };
+    too_early.object.rotate_right(8);
+
+    let mut learner = Learner::default();
+    for sample in [qp(17, 2, 104), umr, other_device, too_early] {
+        assert_eq!(learner.take(&sample), []);
+    }
+    assert_eq!([QpNum, QpKind].map(|field| learner.offset(field)), [Some(104), Some(112)]);
+}
+
+#[test]
 fn no_sample_causes_a_panic() {
     let mut random = fastrand::Rng::with_seed(3);
     for _ in 0..2000 {
