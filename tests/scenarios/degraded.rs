@@ -13,8 +13,11 @@ fn random_loss_is_not_blamed_on_the_server() {
     server.start_nfs();
     client.mount_nfs();
     let watch = client.watch("");
-    watch.expect("5% of packets lost under NFS writes", "packet-loss");
-    client.sh("tc qdisc replace dev eth0 root netem loss 5% limit 100000");
+    watch.expect("5% of data packets lost under NFS writes", "packet-loss");
+    // The client's own requests are spared. When rxe on 6.1 repeats one that registers memory, its QP
+    // can hang with no error and no retry, which is another fault.
+    client.widen_send_queue();
+    server.drop_packets("meta length gt 900 numgen random mod 100 lt 5");
     let _writers = client.spawn(LARGE_WRITES);
     watch.wait_for(json!({"cause": "packet-loss"}));
     watch.stop_with_one(

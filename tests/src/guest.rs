@@ -127,8 +127,12 @@ impl Lab {
     /// A guest with an address, and with no RDMA module loaded.
     pub fn bare(self: &Rc<Self>, role: Role) -> Guest {
         let guest = Guest::start(self, role);
+        // Newer kernels have split a module off ib_uverbs.
         guest.sh(&format!(
-            "{}\nrmmod rdma_rxe rdma_ucm rdma_cm iw_cm ib_cm ib_uverbs ib_core",
+            "{}
+            rmmod rdma_rxe rdma_ucm rdma_cm iw_cm ib_cm ib_uverbs
+            [[ ! -e /sys/module/ib_uverbs_support ]] || rmmod ib_uverbs_support
+            rmmod ib_core",
             guest.set_up()
         ));
         guest
