@@ -2,7 +2,7 @@
 
 use std::process::Command;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use lab::{Guest, SERVER, Watch, host, wait_until};
@@ -23,24 +23,7 @@ pub fn measure(client: &Guest, server: &Guest, rounds: usize) -> Result<()> {
     row("The same under `--deep`", [format!("{deep:.0}")]);
     row("Kernel signal to the incident's line, ms", [spread(signal_delays(client, rounds), 0)]);
     row("Silent stall to incident, s", [spread(stall_delays(client, server, rounds), 1)]);
-    let with_btf = start_times(client, rounds);
-    client.hide_btf();
-    row("Start, s", [spread(with_btf, 1)]);
-    row("The same with the modules' layout to learn", [spread(start_times(client, rounds), 1)]);
     Ok(())
-}
-
-/// Until the hook on QPs is attached, which needs their layout.
-fn start_times(client: &Guest, rounds: usize) -> Vec<f64> {
-    let start = |_| {
-        let began = Instant::now();
-        let watch = client.watch("");
-        watch.wait_for_hook("_ib_modify_qp", "attached");
-        let time = began.elapsed().as_secs_f64();
-        watch.stop();
-        time
-    };
-    (0..rounds).map(start).collect()
 }
 
 /// How many times longer the same work takes in a guest than on this machine.

@@ -8,6 +8,7 @@ mod files;
 mod firmware;
 mod fleet;
 mod guests;
+mod learning;
 mod log;
 mod probe;
 mod scoreboard;
@@ -22,7 +23,7 @@ use crate::{dist, setup};
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(default_values = ["guests", "big-host", "firmware", "files", "fleet", "probe"])]
+    #[arg(default_values = ["guests", "learning", "big-host", "firmware", "files", "fleet", "probe"])]
     parts: Vec<Part>,
     /// How often each timing is taken
     #[arg(long, default_value_t = 5)]
@@ -38,6 +39,8 @@ enum Part {
     Guests,
     /// The packaged service among many devices, mounts and threads
     BigHost,
+    /// The start of `watch` where it must learn the modules' layout
+    Learning,
     /// The commands that an idle `watch` sends to an adapter's firmware
     Firmware,
     /// `replay` and `explain`, beside jq and ripgrep
@@ -67,6 +70,10 @@ pub fn run(args: Args) -> Result<()> {
                 setup::lab(Kernel::chosen())?;
                 let folder = tempfile::tempdir()?;
                 big_host::measure(&dist::deb_alone(folder.path())?)?;
+            }
+            Part::Learning => {
+                setup::lab(Kernel::V6_12)?;
+                learning::measure(args.rounds);
             }
             Part::Firmware => {
                 setup::lab(Kernel::chosen())?;
