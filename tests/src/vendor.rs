@@ -61,6 +61,7 @@ impl Watch<'_> {
         let guest = self.job.guest;
         let program = "faulty -p 17999 -g /never none";
         let ends = [guest.listen(program, 17999), guest.spawn(&format!("{program} 127.0.0.1"))];
+        ends.iter().for_each(|end| end.wait_for_text("connected"));
         self.wait_for_offsets(&["QpUserObject", "ResourceTask"]);
         self.wait_for_hook("ib_destroy_qp_user", "attached");
         for end in ends {
