@@ -14,7 +14,9 @@ pub fn show() -> Result<()> {
     let mut faults = BTreeMap::<String, Vec<Score>>::new();
     for file in files {
         let score: Score = serde_json::from_slice(&fs::read(file?.path())?)?;
-        faults.entry(score.fault.clone()).or_default().push(score);
+        if score.kernel != Kernel::VENDOR.series {
+            faults.entry(score.fault.clone()).or_default().push(score);
+        }
     }
     let kernels = Kernel::ALL.map(|kernel| kernel.series);
     heading(&[&["Fault", "Cause"], &kernels[..], &["In dmesg"]].concat());
