@@ -154,9 +154,15 @@ impl Lab {
             "run scenarios with `cargo xtask scenario`, which builds the guests' programs"
         );
         let folder = self.folder.path();
-        let qemu = Qemu::start(&self.image, folder, role.name(), role.other().name(), &programs)
-            .expect("a guest");
+        let mut qemu =
+            Qemu::start(&self.image, folder, role.name(), role.other().name(), &programs)
+                .expect("a guest");
         let plug = |(index, &link): (u8, &Link)| {
+            // Adapters that are plugged in together get their names in any order.
+            if let Some(previous) = index.checked_sub(1) {
+                qemu.send(&await_adapter(previous.into())).expect("a running guest");
+                qemu.receive().expect("the previous adapter");
+            }
             let socket = folder.join(format!("{}.adapter-{index}", role.name()));
             let _ = fs::remove_file(&socket);
             let fabric = self.fabric.get_or_init(Fabric::default);
@@ -220,6 +226,10 @@ const ADD_DEVICE: &str = "modprobe -a rdma_rxe rdma_ucm ib_uverbs
     rdma link add rxe0 type rxe netdev eth0
     chmod a+rw /dev/infiniband/*";
 
+fn await_adapter(index: usize) -> String {
+    format!("until [[ -e /dev/infiniband/uverbs{index} ]]; do sleep 0.2; done")
+}
+
 struct Hardware {
     qemu: Qemu,
     adapters: Vec<Adapter>,
@@ -264,8 +274,10 @@ END"
             return format!("{}\n{ADD_DEVICE}", self.set_up());
         };
         format!(
-            "until [[ -e /dev/infiniband/uverbs{last} && -e /sys/class/net/{} ]]; do sleep 0.2; done
+            "{}
+            until [[ -e /sys/class/net/{} ]]; do sleep 0.2; done
             {}",
+            await_adapter(last),
             machine.interface(),
             self.set_up()
         )
