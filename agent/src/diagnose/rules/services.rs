@@ -41,6 +41,9 @@ struct Service {
     /// It closed the connection, rather than we.
     closed_by_peer: bool,
     neighbour_silent: bool,
+    /// How often its transport has connected, and when that last changed.
+    connects: Option<u64>,
+    reconnected: Option<Mono>,
 }
 
 #[derive(Default)]
@@ -142,7 +145,13 @@ impl Services {
             io_fails_at: None,
         };
         let was_silent = std::mem::replace(&mut service.neighbour_silent, queue.neighbour_silent);
-        service.is_alive |= queue.answering && oldest >= limit;
+        if service.connects.replace(queue.connects).is_some_and(|it| it != queue.connects) {
+            service.reconnected = Some(context.now);
+        }
+        // A request keeps its age when it is sent again, but the server has had it only since then.
+        let with_server =
+            service.reconnected.map_or(oldest, |at| oldest.min(context.now.since(at)));
+        service.is_alive |= queue.answering && with_server >= limit;
         if oldest.is_zero() || oldest < limit {
             return;
         }
