@@ -212,3 +212,33 @@ fn a_peer_that_a_probe_reaches_is_not_to_be_brought_back() {
     host.assert_one(json!({"cause": "peer-closed", "confidence": "likely"}));
     assert!(!host.incidents[0]["next_steps"].to_string().contains("back"));
 }
+
+#[test]
+fn answers_on_a_new_connection_do_not_show_that_the_server_ignores_an_older_request() {
+    for (answering_for, verdict) in
+        [(2, "server-not-responding possible"), (7, "server-not-responding likely")]
+    {
+        let mut host = Host::infiniband();
+        host.mount_nfs();
+        host.nfs_hangs(1..7, true);
+        for second in 0..20 {
+            host.see(json!({"type": "nfs.queue", "waiting": 1, "oldest_ms": (7 + second) * 1000, "connected": true,
+                "connects": 2, "answering": second < answering_for, "peer": nfs_server(), "mounts": ["/data"]}));
+            host.wait(1);
+        }
+        assert_eq!(host.verdicts(), [verdict]);
+    }
+}
+
+#[test]
+fn endless_retries_name_a_qp_only_if_no_other_can_be_the_one() {
+    for (qps, named) in [(100..101, json!({"num": 100})), (100..103, json!(null))] {
+        let mut host = Host::infiniband();
+        qps.for_each(|qp| host.connect(&process(7), qp, json!({"lid": 7})));
+        for _ in 0..10 {
+            host.counters(&[("local_ack_timeout_err", 15), ("port_rcv_packets", 0)]);
+            host.wait(1);
+        }
+        host.assert_one(json!({"cause": "peer-unreachable", "owner": {"pid": 7}, "peer": {"lid": 7}, "qp": named}));
+    }
+}

@@ -234,8 +234,14 @@ impl Incident {
             if signal.cause() == self.cause() {
                 self.supported = now;
             }
-            for victim in [&signal.subject].into_iter().chain(&victims) {
-                self.add_victim(victim, &signal);
+            self.add_victim(&signal.subject, &signal);
+            // A port's counters do not say which of several QPs failed, so none of them is named.
+            let are_suspects = signal.strength == Strength::Inferred && victims.len() > 1;
+            for victim in &victims {
+                match are_suspects {
+                    true => self.count_victim(victim, signal.cause()),
+                    false => self.add_victim(victim, &signal),
+                }
             }
         }
         evidence.into_iter().for_each(|evidence| self.cite(evidence, is_decisive, signal.repeats));
@@ -284,6 +290,10 @@ impl Incident {
         if is_alike || self.lead.strength >= Strength::Error || signal.log_run().is_some() {
             self.adopt(victim);
         }
+        self.count_victim(victim, signal.cause());
+    }
+
+    fn count_victim(&mut self, victim: &Subject, cause: Cause) {
         self.mounts.extend(victim.mounts.iter().cloned());
         if self.qps.len().max(self.pids.len()).max(self.peers.len()) >= MEMBER_LIMIT {
             self.truncated = true;
@@ -292,7 +302,7 @@ impl Incident {
             self.pids.extend(victim.pid());
             self.workloads.extend(victim.owner.as_ref().and_then(Owner::workload).map(Name::from));
             self.peers.extend(victim.peer.map(Peer::host));
-            self.ports.extend(port_of(victim).map(|port| (port, signal.cause())));
+            self.ports.extend(port_of(victim).map(|port| (port, cause)));
         }
         let consumer = victim.owner.as_ref().filter(|owner| !owner.is_connection_manager());
         self.modules.extend(consumer.and_then(|owner| owner.module.clone()));

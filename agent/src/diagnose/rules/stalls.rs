@@ -37,7 +37,7 @@ pub struct Stalls {
     disconnects: Disconnects,
 }
 
-/// When a host last closed a connection of a process whose QP is unknown, as it is without module BTF.
+/// When a host last closed a connection of a process whose QP is unknown, as it is until rdma_cm's layout is learnt.
 type Disconnects = HashMap<(u32, IpAddr), Mono>;
 
 fn process_and_peer(subject: &Subject) -> Option<(u32, IpAddr)> {
@@ -278,8 +278,10 @@ fn signal(
     let (mut hypothesis, mut problem) =
         routes::wrong_device(&subject, route_from, state).unwrap_or((hypothesis, problem));
     if subject.owner.is_some() {
-        subject.qp =
-            qps.first().filter(|qp| qp.qp_type != Some(QpType::UD)).and_then(|qp| qp.subject.qp);
+        subject.qp = match qps {
+            [only] if only.qp_type != Some(QpType::UD) => only.subject.qp,
+            _ => None,
+        };
     } else {
         (hypothesis, problem) =
             (hypothesis.at_most(Confidence::Possible), one_of(problem, &candidates));
