@@ -3,7 +3,7 @@
 //! A read that can sleep uninterruptibly would keep the process from exiting. It belongs in a
 //! [child process](super::child).
 
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::{io, thread};
 
 use super::deadline::Deadline;
@@ -26,7 +26,12 @@ impl<T: Send + 'static> Task<T> {
 
     /// `None` if the work is late, or its thread could not start.
     pub fn result(self, deadline: impl Into<Deadline>) -> Option<T> {
-        deadline.into().receive(&self.0).ok()
+        self.wait(deadline.into()).ok()
+    }
+
+    /// As `result`, for a caller that asks again after a timeout.
+    pub(crate) fn wait(&self, deadline: Deadline) -> Result<T, RecvTimeoutError> {
+        deadline.receive(&self.0)
     }
 }
 

@@ -10,6 +10,7 @@ pub mod tasks;
 use std::time::Duration;
 
 pub use queues::Queues;
+pub(crate) use queues::TaskSearch;
 
 use self::activity::Activity;
 use super::{Feed, clock};
@@ -33,7 +34,7 @@ pub fn follow(feed: &Feed) {
     feed.spawn("nfs", |feed| {
         let mut activity = Activity::new(ACTIVITY_EVERY);
         let mut table = mounts::Table::open();
-        let mut queues = Queues::hurried();
+        let mut queues = Queues::new(TaskSearch::Background);
         let (mut listed, mut known) = (Vec::new(), Vec::new());
         let mut changed = true;
         loop {

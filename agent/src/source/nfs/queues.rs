@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
 use super::blocked;
@@ -14,8 +14,9 @@ use crate::knowledge::consumers::NFS;
 use crate::model::{
     Coverage, CoverageReport, Event, Moment, Mono, NfsQueue, Observation, Owner, Subject, millis,
 };
+use crate::source::background::Task;
 use crate::source::deadline::Deadline;
-use crate::source::{background, clock, neighbours};
+use crate::source::{clock, neighbours};
 
 /// A request is reported once it has been seen in two readings in a row.
 const NOTABLE: Duration = Duration::from_millis(500);
@@ -40,11 +41,22 @@ pub struct Queues {
     servers: HashMap<SocketAddr, History>,
     blocked: Option<(Mono, Vec<Owner>)>,
     /// The search for blocked tasks that is under way.
-    search: Option<Receiver<(Mono, Vec<Owner>)>>,
-    skips_tasks: bool,
-    is_hurried: bool,
+    search: Option<Task<(Mono, Vec<Owner>)>>,
+    task_search: TaskSearch,
     /// The number of mounts and the transports' states at the last reading, if nothing was queued.
     idle_as: Option<(usize, Vec<String>)>,
+}
+
+/// How a reading looks for the tasks that a stall blocks.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum TaskSearch {
+    /// The reading waits for the search.
+    #[default]
+    Awaited,
+    /// What a slow search finds goes into a later reading.
+    Background,
+    /// The caller looks for them itself.
+    Off,
 }
 
 #[derive(Default)]
@@ -60,14 +72,8 @@ struct History {
 }
 
 impl Queues {
-    /// For a caller that looks for blocked tasks itself.
-    pub(crate) fn without_tasks() -> Self {
-        Self { skips_tasks: true, ..Self::default() }
-    }
-
-    /// For a caller that goes on polling, and so can learn of blocked tasks in a later reading.
-    pub(crate) fn hurried() -> Self {
-        Self { is_hurried: true, ..Self::default() }
+    pub(crate) fn new(task_search: TaskSearch) -> Self {
+        Self { task_search, ..Self::default() }
     }
 
     /// Takes one reading. Call it about once a second.
@@ -124,9 +130,9 @@ impl Queues {
                 .collect();
             if let Some((mut queue, mounts)) = history.advance(&reading, listed, &mounts, now.mono)
             {
-                if !self.skips_tasks
+                if self.task_search != TaskSearch::Off
                     && Duration::from_millis(queue.oldest_ms) >= BLOCKED_AFTER
-                    && let Some(blocked) = self.blocked_tasks(now.mono, !self.is_hurried)
+                    && let Some(blocked) = self.blocked_tasks(now.mono, self.task_search)
                 {
                     queue.blocked_tasks = blocked.len().try_into().ok();
                     queue.blocked = blocked.iter().take(BLOCKED_NAMED).cloned().collect();
@@ -187,19 +193,21 @@ impl Queues {
         }
         // A task may have blocked since the last search found none.
         self.blocked.take_if(|(_, tasks)| tasks.is_empty());
-        let none_waits = self.blocked_tasks(now, true).is_some_and(<[Owner]>::is_empty);
+        let none_waits =
+            self.blocked_tasks(now, TaskSearch::Awaited).is_some_and(<[Owner]>::is_empty);
         if none_waits { Vec::new() } else { detached }
     }
 
-    /// What the latest search found. Unless `must_know`, a slow one is not waited for.
-    fn blocked_tasks(&mut self, now: Mono, must_know: bool) -> Option<&[Owner]> {
+    /// What the latest search found.
+    fn blocked_tasks(&mut self, now: Mono, how: TaskSearch) -> Option<&[Owner]> {
         let is_due = self.blocked.as_ref().is_none_or(|(at, _)| now.since(*at) >= BLOCKED_EVERY);
         let mut patience = Duration::ZERO;
         if is_due && self.search.is_none() {
-            (self.search, patience) = (Some(search_blocked()), BLOCKED_WAIT);
+            (self.search, patience) = (Some(Task::start(blocked_in_nfs)), BLOCKED_WAIT);
         }
-        let deadline = if must_know { Deadline::NEVER } else { Deadline::after(patience) };
-        match self.search.as_ref().map(|search| deadline.receive(search)) {
+        let deadline =
+            if how == TaskSearch::Awaited { Deadline::NEVER } else { Deadline::after(patience) };
+        match self.search.as_ref().map(|search| search.wait(deadline)) {
             Some(Ok(found)) => (self.blocked, self.search) = (Some(found), None),
             Some(Err(RecvTimeoutError::Disconnected)) => self.search = None,
             Some(Err(RecvTimeoutError::Timeout)) | None => {}
@@ -210,16 +218,11 @@ impl Queues {
     }
 }
 
-/// Looks for the tasks that sleep inside NFS, on a thread of its own. They come with the time of its end.
-fn search_blocked() -> Receiver<(Mono, Vec<Owner>)> {
-    let (sender, receiver) = mpsc::channel();
-    // A thread that cannot start drops the sender, and the next reading tries again.
-    let _ = background::spawn("blocked", move || {
-        let in_nfs = blocked::all().into_iter().filter(blocked::BlockedTask::is_in_nfs);
-        let tasks = in_nfs.map(|task| task.owner).collect();
-        sender.send((clock::now().mono, tasks))
-    });
-    receiver
+/// The tasks that sleep inside NFS, and when the search for them ended.
+fn blocked_in_nfs() -> (Mono, Vec<Owner>) {
+    let in_nfs = blocked::all().into_iter().filter(blocked::BlockedTask::is_in_nfs);
+    let tasks = in_nfs.map(|task| task.owner).collect();
+    (clock::now().mono, tasks)
 }
 
 fn coverage(can_read: bool, debugfs: Option<std::io::Error>) -> CoverageReport {

@@ -15,7 +15,7 @@ use super::background::{Task, spawn};
 use super::deadline::Deadline;
 use super::device_filter::DeviceFilter;
 use super::nfs::mounts::NetworkMount;
-use super::nfs::{Queues, tasks};
+use super::nfs::{Queues, TaskSearch, tasks};
 use super::{clock, devices, failure_of, host, kmsg, neighbours, nvme, process, seen};
 use crate::model::recording::{Nfsd, Snapshot, StuckTask};
 use crate::model::{Event, Observation, Owner, Subject};
@@ -102,7 +102,7 @@ fn observe_mounts(snapshots: &Sender<Snapshot>, stuck: Sender<Vec<StuckTask>>) {
     // Reading thousands of threads takes seconds, and must not hold up the requests.
     let has_fuse = mounts.iter().any(mounts::is_fuse);
     let _ = spawn("tasks", move || stuck.send(stuck_tasks::find(has_fuse, Snapshot::STALL)));
-    let (began, mut queues) = (Instant::now(), Queues::without_tasks());
+    let (began, mut queues) = (Instant::now(), Queues::new(TaskSearch::Off));
     for reading in 0..=READINGS {
         thread::sleep((INTERVAL * reading).saturating_sub(began.elapsed()));
         let mut readings = queues.poll(&polled, clock::now());
