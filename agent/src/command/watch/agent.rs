@@ -87,7 +87,7 @@ impl Agent {
         nvme::follow(feed);
         kmsg::follow(feed);
         let inventory = first_inventory(observations).await;
-        let early = agent.hooks.as_mut().map(|hooks| hooks.catch_up(&mut coverage, BATCH));
+        let early = agent.hooks.as_mut().map(|hooks| hooks.learn_at_start(&mut coverage, BATCH));
         agent.take(seen(Subject::default(), Event::AgentStart(host::start(args.stall_after))));
         agent.tick_destination();
         let all = coverage.into_iter().chain(inventory).chain(early.into_iter().flatten());

@@ -14,7 +14,7 @@ pub struct HookFlags {
     /// End --deep after this long
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
     pub deep_for: Duration,
-    /// A folder with the BTF of modules that have none in the kernel, as files named ib_core, rdma_cm and rpcrdma
+    /// A folder with the type information (BTF) of modules that were built without it, as files named ib_core, rdma_cm and rpcrdma
     #[arg(long, value_name = "DIR", value_parser = folder)]
     pub btf_dir: Option<PathBuf>,
     /// The size of the ring through which the hooks report, in KiB

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::format::Format;
-use super::layouts::{Lack, Layouts};
+use super::layouts::{GIVE_BTF, Lack, Layouts};
 use super::modules::{LoadId, Modules};
 use super::programs::{Link, Programs, os_error};
 use super::support;
@@ -24,6 +24,14 @@ enum Plan {
     Unused,
     Cannot(Coverage, String),
     Attach(LoadId),
+}
+
+/// Which moment a plan is for.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Now,
+    /// Once every layout that can be learnt is known.
+    Learnt,
 }
 
 struct Slot {
@@ -46,8 +54,6 @@ pub struct Attacher {
     /// The learnt layouts that failed a check.
     refuted: Vec<HookStatus>,
     kprobes_fire: bool,
-    /// A layout that can be learnt counts as known.
-    is_preview: bool,
 }
 
 impl Attacher {
@@ -68,7 +74,6 @@ impl Attacher {
             slots: table::all().map(slot).collect(),
             refuted: Vec::new(),
             kprobes_fire: true,
-            is_preview: false,
         }
     }
 
@@ -81,7 +86,7 @@ impl Attacher {
             let lacks = |other: &Slot| {
                 other.status.as_ref().is_some_and(|status| status.reason.as_deref() == Some(ABSENT))
             };
-            let plan = match (&written, self.plan(&self.slots[index], lacks)) {
+            let plan = match (&written, self.plan(&self.slots[index], Stage::Now, lacks)) {
                 (Err(error), Plan::Attach(_)) => {
                     Plan::Cannot(Coverage::Failed, format!("{error:#}"))
                 }
@@ -139,14 +144,14 @@ impl Attacher {
 
     /// What could be attached, judged without loading a program.
     pub fn preview(mut self) -> Vec<HookStatus> {
-        self.is_preview = true;
         self.layouts.refresh(&self.modules);
         let symbols = Symbols::of(&symbols::list());
         // Only a hook that would be tried can be found missing: an unloaded module has no symbols.
         let lacks = |other: &Slot| {
-            symbols.lack(other.hook) && matches!(self.plan(other, |_| false), Plan::Attach(_))
+            symbols.lack(other.hook)
+                && matches!(self.plan(other, Stage::Learnt, |_| false), Plan::Attach(_))
         };
-        let judge = |slot: &Slot| match self.plan(slot, lacks) {
+        let judge = |slot: &Slot| match self.plan(slot, Stage::Learnt, lacks) {
             Plan::Unused => None,
             Plan::Cannot(coverage, reason) => Some(self.status(&slot.hook, coverage, Some(reason))),
             Plan::Attach(_) if symbols.lack(slot.hook) => {
@@ -212,15 +217,17 @@ impl Attacher {
     }
 
     /// `lacks` says whether the kernel is without a hook.
-    fn plan(&self, slot: &Slot, lacks: impl Fn(&Slot) -> bool) -> Plan {
+    fn plan(&self, slot: &Slot, stage: Stage, lacks: impl Fn(&Slot) -> bool) -> Plan {
         let hook = &slot.hook;
         let is_needed_to_learn =
             |it: &&Slot| it.hook.when == When::Learning && !it.hook.is_optional;
         let lack = |fields| match self.layouts.lack(fields)? {
             Lack::NotLearnt(why) if self.slots.iter().filter(is_needed_to_learn).any(&lacks) => {
-                Some(Lack::Unknowable(format!("{why}; give its own with --btf-dir")))
+                Some(Lack::Unknowable(format!(
+                    "{why}, and this kernel lacks a function by which to learn its layout. {GIVE_BTF}"
+                )))
             }
-            Lack::NotLearnt(_) if self.is_preview => None,
+            Lack::NotLearnt(_) if stage == Stage::Learnt => None,
             lack => Some(lack),
         };
         let lacks_layout = |fields| !matches!(lack(fields), None | Some(Lack::NotLoaded(_)));

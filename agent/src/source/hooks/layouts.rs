@@ -12,6 +12,7 @@ use super::learning::Learner;
 use super::modules::{self, KERNEL, LoadId, Modules};
 
 const KERNEL_BTF: &str = "/sys/kernel/btf";
+pub const GIVE_BTF: &str = "If you have the module's BTF file, name its folder with --btf-dir";
 const FILE_LIMIT: u64 = 64 << 20;
 
 /// Hooks work without these: older kernels lack them, or keep them in no BTF.
@@ -106,7 +107,7 @@ impl Layouts {
         let module = field.module();
         if let Some((_, source @ Source::Learning(_))) = self.loaded.get_mut(module) {
             *source = Source::Refuted(format!(
-                "the layout that was learnt for {module} failed a check; give its BTF with --btf-dir"
+                "the layout that was learnt for {module} failed a check. {GIVE_BTF}"
             ));
             tracing::debug!("{field:?} failed its check");
             fields_of(module).for_each(|field| self.set(field, None));
@@ -146,8 +147,10 @@ impl Layouts {
             return;
         }
         // The kernel's types take megabytes, so they are read when needed and not kept.
-        let bytes =
-            self.file(KERNEL).context("this kernel has no BTF").and_then(|path| read(&path));
+        let bytes = self
+            .file(KERNEL)
+            .context("this kernel was built without type information (BTF)")
+            .and_then(|path| read(&path));
         let base = bytes.as_ref().map_err(|error| format!("{error:#}"));
         let base = base.and_then(|bytes| {
             Btf::parse(bytes, None).map_err(|error| format!("the kernel's BTF: {error}"))
@@ -185,7 +188,7 @@ impl Layouts {
         module: &str,
         base: &Result<Btf, String>,
     ) -> Result<Vec<(Field, Option<u32>)>> {
-        let undescribed = format!("no BTF describes {module}");
+        let undescribed = format!("{module} was built without type information (BTF)");
         let path = self.file(module).filter(|_| module != KERNEL);
         let bytes = path.as_deref().map(read).transpose()?;
         let own = bytes.as_deref().map(|bytes| Btf::parse(bytes, base.as_ref().ok())).transpose();

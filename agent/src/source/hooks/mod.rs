@@ -163,7 +163,11 @@ impl Hooks {
 
     /// Learns from the first inventory, and brings the `first` report of coverage up to date.
     /// Returns the other observations in the ring, at most `limit`.
-    pub(crate) fn catch_up(&mut self, first: &mut [Observation], limit: usize) -> Vec<Observation> {
+    pub(crate) fn learn_at_start(
+        &mut self,
+        first: &mut [Observation],
+        limit: usize,
+    ) -> Vec<Observation> {
         let (true, Some(Event::AgentCoverage(report))) =
             (self.attacher.layouts.is_learning(), first.first_mut().map(|it| &mut it.event))
         else {
