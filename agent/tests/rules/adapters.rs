@@ -125,6 +125,45 @@ fn timeouts_make_a_failed_send_a_lost_peer_unless_a_counter_says_otherwise() {
 }
 
 #[test]
+fn rnr_naks_explain_a_failed_send_only_if_they_have_just_begun() {
+    for (seconds, verdict) in [(1, "receiver-not-ready possible"), (30, "flush-only likely")] {
+        let mut host = Host::infiniband();
+        host.connect(&process(7), 100, json!({"lid": 7}));
+        for _ in 0..seconds {
+            host.counters(&[("rnr_nak_retry_err", 3), ("port_rcv_packets", 90_000)]);
+            host.wait(1);
+        }
+        host.counters(&[("req_cqe_error", 3), ("req_cqe_flush_error", 2)]);
+        host.listed(100, ERR);
+        host.wait(3);
+        assert_eq!(host.verdicts(), [verdict], "{seconds}");
+    }
+}
+
+#[test]
+fn a_counted_status_explains_its_own_failure_and_not_the_next_jobs() {
+    let (status, failure) = (("req_remote_access_errors", 1), ("req_cqe_error", 1));
+    let timeout = ("local_ack_timeout_err", 1);
+    for readings in [
+        &[&[status, failure][..]][..],
+        &[&[status], &[failure]],
+        &[&[failure], &[status]],
+        &[&[status], &[failure, timeout]],
+    ] {
+        let mut host = Host::infiniband();
+        host.connect(&process(7), 100, json!({"lid": 7}));
+        readings.iter().for_each(|reading| host.counters(reading));
+        host.listed(100, ERR);
+        host.wait(1);
+        host.connect(&process(8), 101, json!({"lid": 8}));
+        host.counters(&[("resp_cqe_error", 1)]);
+        host.listed(101, ERR);
+        host.wait(3);
+        assert_eq!(host.verdicts(), ["remote-access likely", "flush-only likely"], "{readings:?}");
+    }
+}
+
+#[test]
 fn slow_timeouts_with_no_answer_are_one_stall_on_any_driver() {
     for (driver, counter, apart) in [
         ("mlx5", "local_ack_timeout_err", 4),

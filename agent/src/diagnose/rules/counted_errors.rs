@@ -28,6 +28,8 @@ const RELIST: Duration = Duration::from_secs(10);
 /// A QP gives up within this time of its last acknowledgement timeout, and after this many seconds of them.
 const LAST_TIMEOUT: Duration = Duration::from_secs(20);
 const ALL_TIMEOUTS: Duration = Duration::from_secs(150);
+/// A QP with a limit on its RNR retries reaches it within this time.
+const ALL_RNR_NAKS: Duration = Duration::from_secs(6);
 
 #[derive(Default)]
 pub struct CountedErrors {
@@ -42,10 +44,25 @@ struct Port {
     named: Option<Mono>,
     /// How many errors of each status the hooks saw, and when the last was.
     seen: BTreeMap<WcStatus, (u64, Mono)>,
-    /// The first and the last of a run of acknowledgement timeouts.
-    timeouts: Option<(Mono, Mono)>,
+    timeouts: Run,
+    rnr_naks: Run,
     /// Failed completions less flushes, and when that last changed. Each is read at its own moment.
     balance: (i128, Mono),
+}
+
+/// The first and the last of a run of readings in which a counter rose.
+#[derive(Default)]
+struct Run(Option<(Mono, Mono)>);
+
+impl Run {
+    /// Takes in a reading, and returns how long the run has lasted. A longer gap than `pause` ends it.
+    fn advance(&mut self, has_risen: bool, pause: Duration, now: Mono) -> Option<Duration> {
+        self.0.take_if(|(_, last)| now.since(*last) > pause);
+        if has_risen {
+            self.0.get_or_insert((now, now)).1 = now;
+        }
+        self.0.map(|(first, _)| now.since(first))
+    }
 }
 
 #[derive(Clone)]
@@ -56,6 +73,8 @@ pub struct CountedError {
     pub confidence: Confidence,
     /// How many errors of that status the counter has shown.
     count: u64,
+    /// How many failed completions have been counted with them.
+    failed: i128,
     since: Mono,
     until: Mono,
     unqueried: HashSet<u32>,
@@ -114,19 +133,27 @@ impl CountedErrors {
             return;
         };
         let port = self.ports.entry(id).or_default();
-        let Some((status, confidence, count)) = port.failure(entry, now) else { return };
+        let failed = failed_sends(entry) + failed_others(entry);
+        let Some((status, confidence, count)) = port.failure(entry, now) else {
+            port.error.iter_mut().for_each(|error| error.failed += failed);
+            return;
+        };
         let qps = suspects(device, state);
         let earlier = port.error.take();
         let (status, confidence) = match &earlier {
-            Some(earlier) if status.is_none() => (earlier.status, earlier.confidence),
+            Some(earlier) if status.is_none() && !earlier.is_accounted_for() => {
+                (earlier.status, earlier.confidence)
+            }
             _ => (status, confidence),
         };
         let before = earlier.as_ref().filter(|earlier| earlier.status == status);
+        let unexplained = earlier.as_ref().filter(|earlier| earlier.status.is_none());
         port.error = Some(CountedError {
             entry: entry.clone(),
             status,
             confidence,
             count: count.saturating_add(before.map_or(0, |earlier| earlier.count)),
+            failed: failed + before.or(unexplained).map_or(0, |earlier| earlier.failed),
             since: earlier.as_ref().map_or(now, |earlier| earlier.since),
             until: now.after(LIFE + QUERY_TIME * qps.len() as u32),
             unqueried: qps.iter().copied().collect(),
@@ -169,13 +196,10 @@ impl CountedErrors {
 impl Port {
     /// What failed in a reading: the status if the counters tell it, how surely, and how often.
     fn failure(&mut self, entry: &Entry, now: Mono) -> Option<(Option<WcStatus>, Confidence, u64)> {
-        let rose = |kind| i128::from(rise(entry, kind));
-        self.timeouts.take_if(|(_, last)| now.since(*last) > LAST_TIMEOUT);
-        if rose(Retry) > 0 {
-            self.timeouts.get_or_insert((now, now)).1 = now;
-        }
-        let failed_sends = rose(SendError) - rose(SendFlush);
-        let failed = failed_sends + rose(ErrorCompletion) - rose(Flush);
+        let timeouts = self.timeouts.advance(rise(entry, Retry) > 0, LAST_TIMEOUT, now);
+        let rnr_naks = self.rnr_naks.advance(rise(entry, PeerNotReady) > 0, SKEW, now);
+        let sends = failed_sends(entry);
+        let failed = sends + failed_others(entry);
         if failed != 0 {
             let carried = if now.since(self.balance.1) < SKEW { self.balance.0 } else { 0 };
             self.balance = (carried + failed, now);
@@ -190,26 +214,46 @@ impl Port {
         if failed <= 0 || self.balance.0 <= 0 {
             return None;
         }
-        // Older mlx5 does not count retries exceeded. On a port that always has timeouts, they say less.
-        Some(match self.timeouts.filter(|_| failed_sends > 0) {
-            Some((first, _)) => {
-                let confidence = if now.since(first) < ALL_TIMEOUTS {
-                    Confidence::Likely
-                } else {
-                    Confidence::Possible
-                };
-                (
-                    Some(WcStatus::RETRY_EXC_ERR),
-                    confidence,
-                    failed_sends.try_into().unwrap_or(u64::MAX),
-                )
+        // Older mlx5 does not count retries exceeded. On a port that always has retries, they say less.
+        let (status, confidence) = match (timeouts, rnr_naks) {
+            _ if sends <= 0
+                || self.error.as_ref().is_some_and(CountedError::awaits_completions) =>
+            {
+                return Some((None, Confidence::Possible, 0));
             }
-            None => (None, Confidence::Possible, 0),
-        })
+            (Some(run), _) if run < ALL_TIMEOUTS => (WcStatus::RETRY_EXC_ERR, Confidence::Likely),
+            (Some(_), _) => (WcStatus::RETRY_EXC_ERR, Confidence::Possible),
+            // Healthy programs get RNR NAKs too.
+            (None, Some(run)) if run < ALL_RNR_NAKS => {
+                (WcStatus::RNR_RETRY_EXC_ERR, Confidence::Possible)
+            }
+            (None, _) => return Some((None, Confidence::Possible, 0)),
+        };
+        Some((Some(status), confidence, sends.try_into().unwrap_or(u64::MAX)))
     }
 }
 
+/// Sends that ended in an error other than a flush. Each counter is read at its own moment, so it can be negative.
+fn failed_sends(entry: &Entry) -> i128 {
+    i128::from(rise(entry, SendError)) - i128::from(rise(entry, SendFlush))
+}
+
+/// The same for all other completions.
+fn failed_others(entry: &Entry) -> i128 {
+    i128::from(rise(entry, ErrorCompletion)) - i128::from(rise(entry, Flush))
+}
+
 impl CountedError {
+    /// The counter of its status was read before that of failed completions.
+    fn awaits_completions(&self) -> bool {
+        self.failed < self.count.into()
+    }
+
+    /// Once it is, a further failure is another error.
+    fn is_accounted_for(&self) -> bool {
+        !self.awaits_completions() && self.unqueried.is_empty()
+    }
+
     /// The connected QPs of its port that were taken down when it was counted, or since.
     pub fn departed<'a>(&self, state: &'a HostState) -> Vec<&'a QpRecord> {
         let left_then = |qp: &&QpRecord| {
