@@ -54,11 +54,11 @@ const COSTLY: &[&str] = &[
     "without_btf::mlx5",
 ];
 
-/// The model adapter's scenarios expect the log lines and counters of the default kernel's mlx5. The
-/// others here test programs that no kernel matters to.
+/// The costliest of the model adapter's scenarios, and those of programs that no kernel matters to.
 const ON_ONE_KERNEL: &[&str] = &[
     aarch64::SCENARIOS,
-    "adapter::",
+    "adapter::mpi::",
+    "adapter::slow::",
     "fleet::alerts::",
     "fleet::containers::",
     "fleet::packages::the_rpm",
