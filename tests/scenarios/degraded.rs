@@ -1,6 +1,6 @@
 //! Faults that leave a path or a program half working, and that are easily blamed on the wrong thing.
 
-use lab::{CLIENT, Lab, SERVER};
+use lab::{CLIENT, Lab, SERVER, wait_until};
 use serde_json::json;
 
 const LARGE_WRITES: &str = "for n in 1 2 3 4; do
@@ -48,11 +48,23 @@ fn loss_of_large_packets_is_one_incident_on_each_host() {
 #[test]
 fn a_program_hangs_after_its_peer_is_stopped() {
     let (client, server) = Lab::pair();
-    let watch = client.watch("");
     let command = "ib_write_bw -R -D 100 -s 1024 -t 4";
-    let far = server.listen_rdma(command, 18515);
-    let near = client.spawn(&format!("{command} {SERVER}"));
-    client.until("rdma statistic show link rxe0/1 | grep -qP 'sent_pkts \\d{4}'");
+    // perftest connects twice, and fails if its server does not yet listen the second time.
+    let (watch, near, far) = wait_until("perftest to connect", || {
+        let watch = client.watch("");
+        let far = server.listen_rdma(command, 18515);
+        let near = client.spawn(&format!("{command} {SERVER}"));
+        let has_traffic = "rdma statistic show link rxe0/1 | grep -qP 'sent_pkts \\d{4}'";
+        wait_until("traffic", || near.code().or((client.run(has_traffic).code == 0).then_some(0)));
+        if near.code().is_none() {
+            return Some((watch, near, far));
+        }
+        assert!(near.stderr().contains("REJECTED; error: 8"), "{}", near.stderr());
+        watch.stop_with_one(json!({"cause": "no-listener"}));
+        server.run("pkill -KILL -x ib_write_bw");
+        far.wait();
+        None
+    });
     watch.expect("Program's peer is stopped, endless retries", "peer-closed");
     far.signal("TERM");
     watch.wait_for(json!({"type": "incident.opened"}));

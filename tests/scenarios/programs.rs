@@ -247,7 +247,7 @@ fn healthy_programs_are_silent() {
         ("ibv_rc_pingpong -e -g 1 -n 50", false),
         ("ibv_srq_pingpong -e -g 1 -n 50", false),
         ("ib_send_bw -x 1 -e -s 1024 -n 200", false),
-        ("ib_read_bw -R -s 1024 -n 200", true),
+        ("ib_read_bw -z -x 1 -s 1024 -n 200", true),
         ("ib_write_bw -x 1 -q 1000 -t 16 -Q 1 -s 64 -u 20 -n 20", false),
     ] {
         client.run_pair(&server, command, over_rdma_cm);

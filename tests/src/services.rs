@@ -126,7 +126,8 @@ impl Guest {
         job
     }
 
-    /// Runs a perftest or pingpong program on `server` and here, to a clean end.
+    /// Runs a perftest or pingpong program on `server` and here, to a clean end. For rdma_cm use
+    /// perftest's `-z`: with `-R` it connects twice, and may do so before its server listens again.
     pub fn run_pair(&self, server: &Self, command: &str, over_rdma_cm: bool) {
         let listen = if over_rdma_cm { Self::listen_rdma } else { Self::listen };
         let far = listen(server, command, 18515);

@@ -15,7 +15,7 @@ fn healthy_work_is_silent() {
         umount /mnt/data");
     client.run_pair(&server, &format!("ibv_rc_pingpong -e -g {GID_INDEX} -n 50"), false);
     client.run_pair(&server, &format!("ibv_srq_pingpong -e -g {GID_INDEX} -n 50"), false);
-    client.run_pair(&server, "ib_read_bw -R -s 1024 -n 200", true);
+    client.run_pair(&server, &format!("ib_read_bw -z -x {GID_INDEX} -s 1024 -n 200"), true);
     watches.iter().for_each(Watch::stop_silent);
     check_no_kernel_warning(&client);
     check_no_kernel_warning(&server);

@@ -12,8 +12,8 @@ const PROGRAMS: [(&str, bool); 5] = [
     ("ibv_rc_pingpong -e -g 1 -n 50", false),
     ("ibv_srq_pingpong -e -g 1 -n 50", false),
     ("ib_send_bw -x 1 -e -s 1024 -n 200", false),
-    ("ib_read_bw -R -s 1024 -n 200", true),
-    ("ib_write_bw -R -q 8 -s 1024 -n 50", true),
+    ("ib_read_bw -z -x 1 -s 1024 -n 200", true),
+    ("ib_write_bw -z -x 1 -q 8 -s 1024 -n 50", true),
 ];
 /// Idle connections must not look stalled either.
 const REST: Duration = Duration::from_secs(20);
