@@ -44,17 +44,17 @@ struct Port {
     named: Option<Mono>,
     /// How many errors of each status the hooks saw, and when the last was.
     seen: BTreeMap<WcStatus, (u64, Mono)>,
-    timeouts: Run,
-    rnr_naks: Run,
+    timeouts: Rises,
+    rnr_naks: Rises,
     /// Failed completions less flushes, and when that last changed. Each is read at its own moment.
     balance: (i128, Mono),
 }
 
 /// The first and the last of a run of readings in which a counter rose.
 #[derive(Default)]
-struct Run(Option<(Mono, Mono)>);
+struct Rises(Option<(Mono, Mono)>);
 
-impl Run {
+impl Rises {
     /// Takes in a reading, and returns how long the run has lasted. A longer gap than `pause` ends it.
     fn advance(&mut self, has_risen: bool, pause: Duration, now: Mono) -> Option<Duration> {
         self.0.take_if(|(_, last)| now.since(*last) > pause);

@@ -23,7 +23,7 @@ const ACTIVE_FOR: Duration = Duration::from_secs(60);
 
 /// How far the first reading has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
+pub enum FirstReading {
     New,
     /// Its first `device.state` has been sent.
     Announced,
@@ -34,10 +34,10 @@ pub enum Stage {
     Ignored,
 }
 
-pub struct Device {
+pub struct TrackedDevice {
     pub folder: DeviceFolder,
     pub stopwatch: Arc<Stopwatch>,
-    pub stage: Stage,
+    pub stage: FirstReading,
     pub wanted: Wanted,
     pub poll_due: bool,
     pub refresh_due: bool,
@@ -52,7 +52,7 @@ pub struct Device {
     active_at: Option<Instant>,
 }
 
-impl Device {
+impl TrackedDevice {
     pub fn new(folder: DeviceFolder, is_live: bool) -> Self {
         let stopwatch = Arc::<Stopwatch>::default();
         let context = Context {
@@ -67,7 +67,7 @@ impl Device {
         Self {
             folder,
             stopwatch,
-            stage: Stage::New,
+            stage: FirstReading::New,
             wanted,
             poll_due: false,
             refresh_due: false,
@@ -96,7 +96,7 @@ impl Device {
     pub fn is_waiting(&self) -> bool {
         let Some(reader) = &self.reader else { return false };
         let has_queries = !self.wanted.is_empty() || reader.querier.is_dumping();
-        self.stage != Stage::Ignored
+        self.stage != FirstReading::Ignored
             && self.missing_since.is_none()
             && (self.poll_due || self.refresh_due || has_queries)
     }
@@ -109,7 +109,7 @@ impl Device {
         now: Instant,
     ) -> Option<(Job, Box<DeviceReader>)> {
         let reader = self.reader.as_ref().filter(|_| now >= self.paused_until)?;
-        let job = if self.stage == Stage::New {
+        let job = if self.stage == FirstReading::New {
             Job::Open { watch }
         } else if take(&mut self.refresh_due) {
             Job::Refresh
@@ -131,10 +131,10 @@ impl Device {
     ) -> Results {
         let results = take(&mut reader.context.results);
         self.stage = self.stage.max(match job {
-            _ if reader.poller.is_none() => Stage::Ignored,
-            Job::Query(_) if !reader.querier.is_dumping() => Stage::Listed,
-            Job::Query(queries) if queries.next_page => Stage::Sampled,
-            _ => Stage::Announced,
+            _ if reader.poller.is_none() => FirstReading::Ignored,
+            Job::Query(_) if !reader.querier.is_dumping() => FirstReading::Listed,
+            Job::Query(queries) if queries.next_page => FirstReading::Sampled,
+            _ => FirstReading::Announced,
         });
         // A soft device has no firmware to spare, and is slow only when the host is.
         let has_firmware = reader.poller.as_ref().is_some_and(|poller| !poller.device().is_virtual);
@@ -171,7 +171,7 @@ mod tests {
     fn a_slow_device_is_left_alone_for_a_while() {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir_all(root.path().join(sysfs::CLASS).join("slow0")).unwrap();
-        let mut device = Device::new(sysfs::devices(root.path()).unwrap().remove(0), false);
+        let mut device = TrackedDevice::new(sysfs::devices(root.path()).unwrap().remove(0), false);
         let mut budget = Budget::new(true);
         // Whether a poll may start `delay` from now. If so, its slowest read takes `longest`.
         let mut polls = |delay: u64, longest: u64| {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::budget::Budget;
 use super::coverage::{self, DEVICE_PREFIX, NETLINK, NETLINK_PREFIX, Reported};
-use super::device::{Device, Stage};
+use super::device::{FirstReading, TrackedDevice};
 use super::job::{DeviceReader, Job};
 use super::pool::Pool;
 use crate::model::{Coverage, DeviceMoved, Event, Request, Subject, spoken};
@@ -44,7 +44,7 @@ const THREADS: &str = "survey threads";
 /// A removal deletes a device's link in sysfs a moment before its files.
 const REMOVAL_TAKES: Duration = Duration::from_millis(500);
 
-enum Message {
+enum Wakeup {
     Request(Request),
     Done { id: u64, job: Job, reader: Box<DeviceReader> },
 }
@@ -52,11 +52,11 @@ enum Message {
 /// Follows the devices below `root` until the input closes. With `once` it lists everything and
 /// ends, giving up on a read that takes that long.
 pub fn serve(root: &Path, filter: &DeviceFilter, once: Option<Duration>) -> io::Result<()> {
-    let (sender, messages) = mpsc::sync_channel(64);
+    let (sender, wakeups) = mpsc::sync_channel(64);
     let requests = sender.clone();
     reader_process::init(move |line| {
         if let Ok(request) = serde_json::from_str(&line) {
-            let _ = requests.send(Message::Request(request));
+            let _ = requests.send(Wakeup::Request(request));
         }
     })?;
     let mut scheduler = Scheduler {
@@ -85,21 +85,21 @@ pub fn serve(root: &Path, filter: &DeviceFilter, once: Option<Duration>) -> io::
             scheduler.discover();
         }
         let has_waiting_jobs = scheduler.start_jobs();
-        if !census_sent && scheduler.all_reached(Stage::Sampled) {
+        if !census_sent && scheduler.all_reached(FirstReading::Sampled) {
             census_sent = true;
             send(Subject::default(), Event::DeviceCensus);
         }
-        if !scheduler.watch && scheduler.all_reached(Stage::Listed) {
+        if !scheduler.watch && scheduler.all_reached(FirstReading::Listed) {
             reader_process::finish();
             return Ok(());
         }
         let is_urgent = has_waiting_jobs || !census_sent || !scheduler.watch;
         let wake_at = if is_urgent { Deadline::after(RETRY) } else { next_round };
-        let first = wake_at.receive(&messages).ok();
-        for message in first.into_iter().chain(messages.try_iter().take(64)) {
-            match message {
-                Message::Request(request) => scheduler.accept(&request),
-                Message::Done { id, job, reader } => scheduler.finish_job(id, &job, reader),
+        let first = wake_at.receive(&wakeups).ok();
+        for wakeup in first.into_iter().chain(wakeups.try_iter().take(64)) {
+            match wakeup {
+                Wakeup::Request(request) => scheduler.accept(&request),
+                Wakeup::Done { id, job, reader } => scheduler.finish_job(id, &job, reader),
             }
         }
     }
@@ -115,13 +115,13 @@ struct Scheduler<'a> {
     watch: bool,
     stuck_after: Duration,
     /// By a number that is never reused, since a job can outlast its device.
-    devices: BTreeMap<u64, Device>,
+    devices: BTreeMap<u64, TrackedDevice>,
     next_id: u64,
     discovery_due: bool,
     /// Jobs, those of removed devices too.
     running: usize,
     pool: Pool,
-    sender: SyncSender<Message>,
+    sender: SyncSender<Wakeup>,
     budget: Budget,
     refilled_at: Instant,
     coverage: Reported,
@@ -191,7 +191,7 @@ impl Scheduler<'_> {
         }
         gone.into_iter().for_each(|(id, event)| self.forget(id, event));
         for folder in unclaimed.into_values().filter(|folder| self.filter.admits(&folder.name)) {
-            let device = Device::new(folder.clone(), self.root == Path::new("/"));
+            let device = TrackedDevice::new(folder.clone(), self.root == Path::new("/"));
             self.devices.insert(self.next_id, device);
             self.next_id += 1;
         }
@@ -221,7 +221,7 @@ impl Scheduler<'_> {
     fn forget(&mut self, id: u64, event: Event) {
         let Some(device) = self.devices.remove(&id) else { return };
         let name = &device.folder.name;
-        if !matches!(device.stage, Stage::New | Stage::Ignored) {
+        if !matches!(device.stage, FirstReading::New | FirstReading::Ignored) {
             send(Subject::of_device(name, None), event);
         }
         for prefix in [DEVICE_PREFIX, NETLINK_PREFIX] {
@@ -233,8 +233,9 @@ impl Scheduler<'_> {
     fn start_jobs(&mut self) -> bool {
         let now = Instant::now();
         self.budget.refill(now - replace(&mut self.refilled_at, now));
-        let is_working =
-            |device: &&Device| device.is_running() && device.stopwatch.elapsed() < BLOCKED_AFTER;
+        let is_working = |device: &&TrackedDevice| {
+            device.is_running() && device.stopwatch.elapsed() < BLOCKED_AFTER
+        };
         let mut working = self.devices.values().filter(is_working).count();
         let mut waiting =
             Vec::from_iter(self.devices.iter_mut().filter(|(_, device)| device.is_waiting()));
@@ -252,7 +253,7 @@ impl Scheduler<'_> {
                 let (id, sender) = (**id, self.sender.clone());
                 self.pool.run(move || {
                     reader.run(&job);
-                    let _ = sender.send(Message::Done { id, job, reader });
+                    let _ = sender.send(Wakeup::Done { id, job, reader });
                 });
                 (working, self.running) = (working + 1, self.running + 1);
             }
@@ -308,7 +309,7 @@ impl Scheduler<'_> {
     }
 
     /// Whether every device has reached `stage`, or cannot.
-    fn all_reached(&mut self, stage: Stage) -> bool {
+    fn all_reached(&mut self, stage: FirstReading) -> bool {
         let stuck = self.report_stuck();
         stuck.len() >= THREAD_LIMIT
             || self.devices.iter().all(|(id, device)| device.stage >= stage || stuck.contains(id))
@@ -316,7 +317,7 @@ impl Scheduler<'_> {
 }
 
 /// What became of a device that sysfs no longer lists under its name, once that can be told.
-fn departure(device: &mut Device, present: &[DeviceFolder]) -> Option<Event> {
+fn departure(device: &mut TrackedDevice, present: &[DeviceFolder]) -> Option<Event> {
     if let Some(renamed) = present.iter().find(|folder| folder.is_same_device(&device.folder)) {
         return Some(Event::DeviceMoved(DeviceMoved { new_name: Some(renamed.name.clone()) }));
     }

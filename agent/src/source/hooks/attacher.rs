@@ -28,10 +28,10 @@ enum Plan {
 
 /// Which moment a plan is for.
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum PlanFor {
     Now,
     /// Once every layout that can be learnt is known.
-    Learnt,
+    AfterLearning,
 }
 
 struct Slot {
@@ -86,7 +86,7 @@ impl Attacher {
             let lacks = |other: &Slot| {
                 other.status.as_ref().is_some_and(|status| status.reason.as_deref() == Some(ABSENT))
             };
-            let plan = match (&written, self.plan(&self.slots[index], Stage::Now, lacks)) {
+            let plan = match (&written, self.plan(&self.slots[index], PlanFor::Now, lacks)) {
                 (Err(error), Plan::Attach(_)) => {
                     Plan::Cannot(Coverage::Failed, format!("{error:#}"))
                 }
@@ -149,9 +149,9 @@ impl Attacher {
         // Only a hook that would be tried can be found missing: an unloaded module has no symbols.
         let lacks = |other: &Slot| {
             symbols.lack(other.hook)
-                && matches!(self.plan(other, Stage::Learnt, |_| false), Plan::Attach(_))
+                && matches!(self.plan(other, PlanFor::AfterLearning, |_| false), Plan::Attach(_))
         };
-        let judge = |slot: &Slot| match self.plan(slot, Stage::Learnt, lacks) {
+        let judge = |slot: &Slot| match self.plan(slot, PlanFor::AfterLearning, lacks) {
             Plan::Unused => None,
             Plan::Cannot(coverage, reason) => Some(self.status(&slot.hook, coverage, Some(reason))),
             Plan::Attach(_) if symbols.lack(slot.hook) => {
@@ -217,7 +217,7 @@ impl Attacher {
     }
 
     /// `lacks` says whether the kernel is without a hook.
-    fn plan(&self, slot: &Slot, stage: Stage, lacks: impl Fn(&Slot) -> bool) -> Plan {
+    fn plan(&self, slot: &Slot, moment: PlanFor, lacks: impl Fn(&Slot) -> bool) -> Plan {
         let hook = &slot.hook;
         let is_needed_to_learn =
             |it: &&Slot| it.hook.when == When::Learning && !it.hook.is_optional;
@@ -227,7 +227,7 @@ impl Attacher {
                     "{why}, and this kernel lacks a function by which to learn its layout. {GIVE_BTF}"
                 )))
             }
-            Lack::NotLearnt(_) if stage == Stage::Learnt => None,
+            Lack::NotLearnt(_) if moment == PlanFor::AfterLearning => None,
             lack => Some(lack),
         };
         let lacks_layout = |fields| !matches!(lack(fields), None | Some(Lack::NotLoaded(_)));
