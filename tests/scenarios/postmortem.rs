@@ -99,6 +99,10 @@ fn a_dead_server_a_missing_listener_and_a_blocked_path() {
     server.kill();
     // The old answer would be believed for half a minute more.
     client.sh("ip neighbour flush all");
+    // If the server had acknowledged every request, the transport stays connected (state bit 1) for a while.
+    client.until(
+        "((($(grep -l 20049 /sys/kernel/debug/sunrpc/rpc_xprt/*/info | xargs sed -n 's/^state: *//p') & 2) == 0))",
+    );
     client.until("grep -q connecting /sys/class/nvme/nvme0/state && grep -q '192.0.2.2 .* 0x0 ' /proc/net/arp");
     let dead = postmortem(
         &client,
