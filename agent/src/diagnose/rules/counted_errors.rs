@@ -134,7 +134,7 @@ impl CountedErrors {
         };
         let port = self.ports.entry(id).or_default();
         let failed = failed_sends(entry) + failed_others(entry);
-        let Some((status, confidence, count)) = port.failure(entry, now) else {
+        let Some((status, confidence, count)) = port.failure(entry, failed, now) else {
             port.error.iter_mut().for_each(|error| error.failed += failed);
             return;
         };
@@ -195,11 +195,14 @@ impl CountedErrors {
 
 impl Port {
     /// What failed in a reading: the status if the counters tell it, how surely, and how often.
-    fn failure(&mut self, entry: &Entry, now: Mono) -> Option<(Option<WcStatus>, Confidence, u64)> {
+    fn failure(
+        &mut self,
+        entry: &Entry,
+        failed: i128,
+        now: Mono,
+    ) -> Option<(Option<WcStatus>, Confidence, u64)> {
         let timeouts = self.timeouts.advance(rise(entry, Retry) > 0, LAST_TIMEOUT, now);
         let rnr_naks = self.rnr_naks.advance(rise(entry, PeerNotReady) > 0, SKEW, now);
-        let sends = failed_sends(entry);
-        let failed = sends + failed_others(entry);
         if failed != 0 {
             let carried = if now.since(self.balance.1) < SKEW { self.balance.0 } else { 0 };
             self.balance = (carried + failed, now);
@@ -214,20 +217,20 @@ impl Port {
         if failed <= 0 || self.balance.0 <= 0 {
             return None;
         }
+        let sends = failed_sends(entry);
+        let unknown = Some((None, Confidence::Possible, 0));
+        if sends <= 0 || self.error.as_ref().is_some_and(CountedError::awaits_completions) {
+            return unknown;
+        }
         // Older mlx5 does not count retries exceeded. On a port that always has retries, they say less.
         let (status, confidence) = match (timeouts, rnr_naks) {
-            _ if sends <= 0
-                || self.error.as_ref().is_some_and(CountedError::awaits_completions) =>
-            {
-                return Some((None, Confidence::Possible, 0));
-            }
             (Some(run), _) if run < ALL_TIMEOUTS => (WcStatus::RETRY_EXC_ERR, Confidence::Likely),
             (Some(_), _) => (WcStatus::RETRY_EXC_ERR, Confidence::Possible),
             // Healthy programs get RNR NAKs too.
             (None, Some(run)) if run < ALL_RNR_NAKS => {
                 (WcStatus::RNR_RETRY_EXC_ERR, Confidence::Possible)
             }
-            (None, _) => return Some((None, Confidence::Possible, 0)),
+            (None, _) => return unknown,
         };
         Some((Some(status), confidence, sends.try_into().unwrap_or(u64::MAX)))
     }
@@ -249,7 +252,7 @@ impl CountedError {
         self.failed < self.count.into()
     }
 
-    /// Once it is, a further failure is another error.
+    /// All its failures are counted and its QPs queried, so a further failure is another error.
     fn is_accounted_for(&self) -> bool {
         !self.awaits_completions() && self.unqueried.is_empty()
     }

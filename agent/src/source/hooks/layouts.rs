@@ -149,7 +149,7 @@ impl Layouts {
         // The kernel's types take megabytes, so they are read when needed and not kept.
         let bytes = self
             .file(KERNEL)
-            .context("this kernel was built without type information (BTF)")
+            .context("no type information (BTF) was found for this kernel")
             .and_then(|path| read(&path));
         let base = bytes.as_ref().map_err(|error| format!("{error:#}"));
         let base = base.and_then(|bytes| {
@@ -188,7 +188,7 @@ impl Layouts {
         module: &str,
         base: &Result<Btf, String>,
     ) -> Result<Vec<(Field, Option<u32>)>> {
-        let undescribed = format!("{module} was built without type information (BTF)");
+        let undescribed = format!("no type information (BTF) was found for {module}");
         let path = self.file(module).filter(|_| module != KERNEL);
         let bytes = path.as_deref().map(read).transpose()?;
         let own = bytes.as_deref().map(|bytes| Btf::parse(bytes, base.as_ref().ok())).transpose();
