@@ -55,13 +55,15 @@ fn a_program_hangs_after_its_peer_is_stopped() {
         let far = server.listen_rdma(command, 18515);
         let near = client.spawn(&format!("{command} {SERVER}"));
         let has_traffic = "rdma statistic show link rxe0/1 | grep -qP 'sent_pkts \\d{4}'";
-        wait_until("traffic", || near.code().or((client.run(has_traffic).code == 0).then_some(0)));
+        wait_until("traffic, or the end of perftest", || {
+            (near.code().is_some() || client.run(has_traffic).code == 0).then_some(())
+        });
         if near.code().is_none() {
             return Some((watch, near, far));
         }
         assert!(near.stderr().contains("REJECTED; error: 8"), "{}", near.stderr());
         watch.stop_with_one(json!({"cause": "no-listener"}));
-        server.run("pkill -KILL -x ib_write_bw");
+        server.run(&format!("kill -KILL {}", far.pid));
         far.wait();
         None
     });

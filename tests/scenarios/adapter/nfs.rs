@@ -16,6 +16,9 @@ fn healthy_work_is_silent() {
     client.run_pair(&server, &format!("ibv_rc_pingpong -e -g {GID_INDEX} -n 50"), false);
     client.run_pair(&server, &format!("ibv_srq_pingpong -e -g {GID_INDEX} -n 50"), false);
     client.run_pair(&server, &format!("ib_read_bw -z -x {GID_INDEX} -s 1024 -n 200"), true);
+    let listener = server.listen_rdma("rping -s -p 7174 -C 3", 7174);
+    client.sh(&format!("rping -c -a {SERVER} -p 7174 -C 3"));
+    listener.wait();
     watches.iter().for_each(Watch::stop_silent);
     check_no_kernel_warning(&client);
     check_no_kernel_warning(&server);
