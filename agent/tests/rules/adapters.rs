@@ -163,6 +163,53 @@ fn a_counted_status_explains_its_own_failure_and_not_the_next_jobs() {
     }
 }
 
+const REMOTE_ACCESS: &[(&str, u64)] = &[("req_remote_access_errors", 1), ("req_cqe_error", 1)];
+const NO_STATUS: &[(&str, u64)] = &[("resp_cqe_error", 1)];
+
+/// Two small jobs, with QPs 5000 and 5001, beside a big one whose queries take half a minute.
+fn three_jobs() -> Host {
+    let mut host = big_job();
+    host.connect(&process(7), 5000, json!({"lid": 9007}));
+    host.connect(&process(8), 5001, json!({"lid": 9008}));
+    host
+}
+
+#[test]
+fn an_error_whose_qp_is_found_leaves_the_next_its_own_cause_while_queries_go_on() {
+    for (next, verdict) in
+        [(NO_STATUS, "flush-only likely"), (RETRIES_EXCEEDED, "peer-unreachable likely")]
+    {
+        let mut host = three_jobs();
+        host.counters(REMOTE_ACCESS);
+        host.listed(5000, ERR);
+        host.wait(5);
+        host.counters(next);
+        host.listed(5001, ERR);
+        host.wait(3);
+        assert_eq!(host.verdicts(), ["remote-access likely", verdict]);
+    }
+}
+
+#[test]
+fn a_cause_is_only_possible_if_another_error_is_counted_before_its_qp_is_found() {
+    for (readings, verdict) in [
+        (&[REMOTE_ACCESS, NO_STATUS][..], "remote-access possible"),
+        (&[NO_STATUS, REMOTE_ACCESS], "remote-access possible"),
+        (&[REMOTE_ACCESS, RETRIES_EXCEEDED], "peer-unreachable possible"),
+        (&[REMOTE_ACCESS, RETRIES_EXCEEDED, RETRIES_EXCEEDED], "peer-unreachable possible"),
+        (&[RETRIES_EXCEEDED, RETRIES_EXCEEDED], "peer-unreachable likely"),
+    ] {
+        let mut host = three_jobs();
+        for reading in readings {
+            host.counters(reading);
+            host.wait(1);
+        }
+        host.listed(5001, ERR);
+        host.wait(3);
+        assert_eq!(host.verdicts(), [verdict], "{readings:?}");
+    }
+}
+
 #[test]
 fn slow_timeouts_with_no_answer_are_one_stall_on_any_driver() {
     for (driver, counter, apart) in [

@@ -71,10 +71,14 @@ pub struct CountedError {
     pub status: Option<WcStatus>,
     /// How sure the status is.
     pub confidence: Confidence,
+    /// Another error was counted before the QPs of the first were found, so a QP may have either.
+    is_ambiguous: bool,
     /// How many errors of that status the counter has shown.
     count: u64,
     /// How many failed completions have been counted with them.
     failed: i128,
+    /// How many failed QPs the queries have found for it.
+    found: u64,
     since: Mono,
     until: Mono,
     unqueried: HashSet<u32>,
@@ -111,6 +115,7 @@ impl CountedErrors {
         }
         // Sick firmware answers slowly, and the counter must outlast the queries.
         if has_failed {
+            error.found += 1;
             let wait = if error.unqueried.is_empty() { LIFE } else { SLOWEST_ANSWER };
             error.until = error.until.max(now.after(wait));
         }
@@ -122,8 +127,7 @@ impl CountedErrors {
         let port =
             self.ports.get(&port_of(subject).filter(|_| !qp.is_some_and(|qp| qp.has_failed))?)?;
         let error = port.error.as_ref()?;
-        let seen = error.status.and_then(|status| port.seen.get(&status));
-        seen.is_none_or(|&(seen, _)| seen < error.count).then_some(error)
+        port.seen_of(error).is_none_or(|seen| seen < error.count).then_some(error)
     }
 
     /// Takes in a reading of counters, and asks for the QPs that it can be about.
@@ -140,20 +144,27 @@ impl CountedErrors {
         };
         let qps = suspects(device, state);
         let earlier = port.error.take();
+        let is_ambiguous = earlier.as_ref().is_some_and(|earlier| {
+            port.has_qps_to_find(earlier)
+                && (earlier.is_ambiguous || !earlier.continues_with(status, count, failed))
+        });
         let (status, confidence) = match &earlier {
-            Some(earlier) if status.is_none() && !earlier.is_accounted_for() => {
+            Some(earlier) if status.is_none() && (is_ambiguous || earlier.awaits_completions()) => {
                 (earlier.status, earlier.confidence)
             }
             _ => (status, confidence),
         };
         let before = earlier.as_ref().filter(|earlier| earlier.status == status);
         let unexplained = earlier.as_ref().filter(|earlier| earlier.status.is_none());
+        let carried = before.or(unexplained).or(earlier.as_ref().filter(|_| is_ambiguous));
         port.error = Some(CountedError {
             entry: entry.clone(),
             status,
-            confidence,
+            confidence: if is_ambiguous { Confidence::Possible } else { confidence },
+            is_ambiguous,
             count: count.saturating_add(before.map_or(0, |earlier| earlier.count)),
-            failed: failed + before.or(unexplained).map_or(0, |earlier| earlier.failed),
+            failed: failed + carried.map_or(0, |earlier| earlier.failed),
+            found: carried.map_or(0, |earlier| earlier.found),
             since: earlier.as_ref().map_or(now, |earlier| earlier.since),
             until: now.after(LIFE + QUERY_TIME * qps.len() as u32),
             unqueried: qps.iter().copied().collect(),
@@ -194,6 +205,17 @@ impl CountedErrors {
 }
 
 impl Port {
+    /// How many errors of that status the hooks saw.
+    fn seen_of(&self, error: &CountedError) -> Option<u64> {
+        self.seen.get(&error.status?).map(|&(seen, _)| seen)
+    }
+
+    /// Fewer of the error's QPs are known than were counted, and queries are still under way.
+    fn has_qps_to_find(&self, error: &CountedError) -> bool {
+        let known = i128::from(error.found) + i128::from(self.seen_of(error).unwrap_or(0));
+        known < error.failed.max(error.count.into()) && !error.unqueried.is_empty()
+    }
+
     /// What failed in a reading: the status if the counters tell it, how surely, and how often.
     fn failure(
         &mut self,
@@ -252,9 +274,13 @@ impl CountedError {
         self.failed < self.count.into()
     }
 
-    /// All its failures are counted and its QPs queried, so a further failure is another error.
-    fn is_accounted_for(&self) -> bool {
-        !self.awaits_completions() && self.unqueried.is_empty()
+    /// Whether a later reading is of the same kind of error, or has the counters that this one lacked.
+    fn continues_with(&self, status: Option<WcStatus>, count: u64, failed: i128) -> bool {
+        match (self.status, status) {
+            (Some(_), None) => self.awaits_completions(),
+            (None, Some(_)) => self.failed + failed <= count.into(),
+            (own, later) => own == later,
+        }
     }
 
     /// The connected QPs of its port that were taken down when it was counted, or since.
