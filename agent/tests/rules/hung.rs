@@ -86,6 +86,34 @@ fn endless_retries_beside_light_traffic_name_the_programs_and_not_the_mount() {
     }
 }
 
+/// A mount that hangs for so many seconds beside an idle program, while their port only retries.
+fn retries_beside_a_hung_mount(seconds: u64) -> Host {
+    let mut host = Host::infiniband();
+    host.mount_nfs();
+    host.connect(&process(7), 100, json!({"lid": 7}));
+    for second in 1..=seconds {
+        host.counters(&[("local_ack_timeout_err", 1), ("port_rcv_packets", 0)]);
+        host.nfs_hangs(second..second + 1, true);
+    }
+    host
+}
+
+#[test]
+fn the_retries_of_a_mount_to_its_dead_server_make_no_suspect_of_an_idle_program() {
+    let mut host = retries_beside_a_hung_mount(17);
+    host.fail(50, RETRY_EXC_ERR);
+    host.nfs_hangs(18..30, false);
+    host.assert_one(
+        json!({"cause": "peer-unreachable", "confidence": "likely", "mounts": ["/data"]}),
+    );
+}
+
+#[test]
+fn retries_that_outlast_a_mounts_own_are_reported_beside_its_stall() {
+    let verdicts = retries_beside_a_hung_mount(45).verdicts();
+    assert_eq!(verdicts, ["server-not-responding possible", "peer-unreachable possible"]);
+}
+
 #[test]
 fn nfsd_that_is_blocked_for_a_moment_is_silent() {
     let mut host = Host::infiniband();

@@ -71,7 +71,7 @@ impl Rules {
         self.services.apply(context, &self.connections);
         self.calls.apply(context);
         self.completions.apply(context);
-        self.stalls.apply(context);
+        self.stalls.apply(context, &self.services);
         self.processes.apply(context);
         self.devices_in_use.apply(context);
         self.loss.apply(context);

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::counted_errors::one_of;
 use super::counters::rise;
+use super::services::Services;
 use super::{Context, routes};
 use crate::diagnose::problem::Problem;
 use crate::diagnose::signal::{Signal, Strength};
@@ -25,6 +26,8 @@ const DISCONNECT: Duration = Duration::from_secs(20);
 /// The QPs that retries beside other traffic may be of are queried at every so many readings, if they are few.
 const QUERY_EVERY: u32 = 3;
 const QUERY_LIMIT: usize = 128;
+/// A kernel consumer's QP gives up within this time of its first retry.
+const KERNEL_RETRIES: Duration = Duration::from_secs(40);
 const NO_ANSWER: Hypothesis = Hypothesis::likely(
     Cause::PeerUnreachable,
     &[Cause::PathBlocked, Cause::MtuMismatch, Cause::GidMismatch],
@@ -97,7 +100,7 @@ fn only_activity(entry: &Entry) -> Option<CounterKind> {
 }
 
 impl Stalls {
-    pub fn apply(&mut self, context: &mut Context) {
+    pub fn apply(&mut self, context: &mut Context, services: &Services) {
         let (entry, limit) = (context.entry, context.state.stall_after());
         self.note_disconnect(entry, context.now);
         let (Event::PortCounters(reading), Some(port)) = (&entry.event, port_of(&entry.subject))
@@ -134,6 +137,11 @@ impl Stalls {
         };
         let signal =
             abandoned(streak, &self.disconnects, context).or_else(|| judge(streak, context));
+        let is_guess =
+            alone.is_some() && signal.as_ref().is_some_and(|it| it.subject.owner.is_none());
+        if is_guess && may_be_of_a_hung_service(streak, services, context) {
+            return;
+        }
         context.signals.extend(signal);
     }
 
@@ -197,6 +205,14 @@ fn suspects<'a>(kind: CounterKind, device: &Device, context: &Context<'a>) -> Ve
     let programs: Vec<_> =
         alive().filter(|qp| qp.subject.pid().is_some() && qp.qp_type == Some(QpType::UD)).collect();
     if programs.is_empty() { busy } else { programs }
+}
+
+/// Whether the retries may be for a hung mount's server. Its QP will then fail, and the port's other users are no suspects.
+fn may_be_of_a_hung_service(streak: Streak, services: &Services, context: &Context) -> bool {
+    let qps = context.entry.subject.device.iter().flat_map(|it| suspects(Retry, it, context));
+    streak.kind == Retry
+        && streak.last.since(streak.since) < KERNEL_RETRIES
+        && qps.filter_map(|qp| qp.subject.endpoint()).any(|service| services.is_hung(service))
 }
 
 /// Programs' QPs whose peer disconnected as the retries began, and that their owner has left as they were.
