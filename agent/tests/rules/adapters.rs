@@ -90,6 +90,37 @@ fn one_qp_to_each_peer_is_queried_before_a_second_to_any() {
 }
 
 #[test]
+fn a_qp_whose_connection_no_hook_saw_is_queried_last_and_named() {
+    const QP_INIT: u32 = 1;
+    let named_after = |answer: &dyn Fn(&mut Host)| {
+        let mut host = Host::infiniband();
+        host.on_port(json!({"type": "qp.created", "qp_type": {"code": 2}, "qp": {"num": 100}, "owner": process(7)}));
+        host.connect(&process(8), 101, json!({"lid": 5}));
+        host.counters(RETRIES_EXCEEDED);
+        let query = Request::QueryQps { device: host.device(), qps: vec![101, 100] };
+        assert!(host.requests.contains(&query), "{:?}", host.requests);
+        host.listed(101, RTS);
+        answer(&mut host);
+        host.wait(12);
+        let of_it = host.incidents.iter().find(|it| it["owner"]["pid"] == 7);
+        of_it.map(|it| it["cause"].clone())
+    };
+    let has_failed = |host: &mut Host| {
+        host.on_port(json!({"type": "qp.listed", "qp": {"num": 100, "remote_num": 9}, "qp_type": {"code": 2}, "state": {"code": ERR}}));
+    };
+    assert_eq!(named_after(&has_failed), Some(json!("peer-unreachable")));
+
+    assert_eq!(named_after(&|host| host.listed(100, QP_INIT)), None);
+    // With no remote number it was never connected.
+    assert_eq!(named_after(&|host| host.listed(100, ERR)), None);
+    let was_drained = |host: &mut Host| {
+        host.on_port(json!({"type": "qp.state", "new_state": {"code": ERR}, "asked_by": process(7), "qp": {"num": 100}}));
+        has_failed(host);
+    };
+    assert_eq!(named_after(&was_drained), None);
+}
+
+#[test]
 fn a_job_that_exits_while_another_is_being_queried_is_only_a_suspect() {
     let mut host = big_job();
     host.connect(&process(7), 5000, json!({"lid": 9}));

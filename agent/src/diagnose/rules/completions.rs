@@ -53,7 +53,9 @@ impl Completions {
             }
             Event::QpListed(QpInfo { state, qp_type, .. }) if *qp_type != QpType::GSI => {
                 let qp = qp();
-                let is_news = qp.is_none_or(|qp| qp.is_in_use() && qp.state != Some(QpState::ERR));
+                let is_news = qp.is_none_or(|qp| {
+                    (qp.is_in_use() && qp.state != Some(QpState::ERR)) || qp.connected_unseen(entry)
+                });
                 let has_failed = *state == QpState::ERR && is_news;
                 if self.counted.note_answer(entry, has_failed, now) && has_failed {
                     match self.counted.explaining(&entry.subject, qp) {
@@ -148,9 +150,11 @@ impl Completions {
 
     /// What a flush, or a QP found in ERR, comes to once the rest has been seen.
     fn judge(&self, mut entry: Entry, state: &HostState) -> Option<Signal> {
+        let connected_unseen =
+            state.qp(&entry.subject).is_some_and(|qp| qp.connected_unseen(&entry));
         let is_orderly = |qp: &QpRecord| {
             qp.closed.is_some()
-                || qp.never_connected
+                || (qp.never_connected && !connected_unseen)
                 || qp.drained.is_some_and(|asked| asked < entry.at.mono)
         };
         let flushes = match entry.event {

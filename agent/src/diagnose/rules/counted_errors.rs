@@ -142,7 +142,7 @@ impl CountedErrors {
             port.error.iter_mut().for_each(|error| error.failed += failed);
             return;
         };
-        let qps = suspects(device, state);
+        let mut qps = suspects(device, state);
         let earlier = port.error.take();
         let is_ambiguous = earlier.as_ref().is_some_and(|earlier| {
             port.has_qps_to_find(earlier)
@@ -170,6 +170,11 @@ impl CountedErrors {
             unqueried: qps.iter().copied().collect(),
             exited: earlier.and_then(|earlier| earlier.exited),
         });
+        // The error does not wait for these: a QP that has no port yet gives no answer.
+        let unconnected = state
+            .qps_on(device)
+            .filter(|qp| is_unhooked(qp, state) && qp.may_have_connected_unseen());
+        qps.extend(unconnected.filter_map(|qp| Some(qp.subject.qp?.num)));
         if !qps.is_empty() {
             context.requests.push(Request::QueryQps { device: device.name.to_string(), qps });
         }
@@ -297,12 +302,18 @@ fn has_exited(qp: &QpRecord, state: &HostState) -> bool {
     qp.subject.pid().is_some_and(|pid| state.qps_of(pid).all(|own| own.gone.is_some()))
 }
 
+/// Whether only a query shows its failure. Kernel consumers notice their own, which hooks then see.
+fn is_unhooked(qp: &QpRecord, state: &HostState) -> bool {
+    qp.subject.pid().is_some() || !state.sees_qps
+}
+
 /// The QPs to query. A dead peer fails all its busy QPs, so one of each process and peer comes first.
 fn suspects(device: &Device, state: &HostState) -> Vec<u32> {
-    // Kernel consumers notice their own failures, which hooks then see.
     let can_matter = |qp: &&QpRecord| {
-        let is_unhooked = qp.subject.pid().is_some() || !state.sees_qps;
-        is_unhooked && qp.is_in_use() && qp.gone.is_none() && qp.state != Some(QpState::ERR)
+        is_unhooked(qp, state)
+            && qp.is_in_use()
+            && qp.gone.is_none()
+            && qp.state != Some(QpState::ERR)
     };
     let mut turns: HashMap<_, u32> = HashMap::default();
     let mut suspects: Vec<(u32, u32)> = Vec::new();

@@ -192,7 +192,8 @@ impl HostState {
         }
     }
 
-    fn update_qp(&mut self, Entry { at, subject, event, .. }: &Entry) {
+    fn update_qp(&mut self, entry: &Entry) {
+        let Entry { at, subject, event, .. } = entry;
         let Some(id) = qp_of(subject) else { return };
         let is_reused = self.qps.get(&id).map(|qp| begins_a_qp(event, qp));
         if is_reused == Some(true) {
@@ -226,6 +227,7 @@ impl HostState {
                 (qp.qp_type, qp.state) = (Some(created.qp_type), Some(QpState::RESET))
             }
             Event::QpListed(info) => {
+                qp.never_connected &= !qp.connected_unseen(entry);
                 (qp.qp_type, qp.state) = (Some(info.qp_type), Some(info.state));
                 info.send_psn.into_iter().for_each(|psn| qp.note_send_psn(psn));
             }

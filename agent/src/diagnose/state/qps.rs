@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use crate::model::{Mono, Name, QpState, QpType, Subject};
+use crate::model::{Entry, Event, Mono, Name, QpInfo, QpState, QpType, Subject};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct PortId {
@@ -74,6 +74,20 @@ impl QpRecord {
     /// The sequence number of a QP that only retries goes back and forth.
     pub fn makes_progress(&self) -> bool {
         self.send_psn.is_some_and(|(_, rises)| rises >= 2)
+    }
+
+    /// It was last seen short of RTR. The kernel can skip a hook, so it may have connected since.
+    pub fn may_have_connected_unseen(&self) -> bool {
+        self.qp_type == Some(QpType::RC)
+            && matches!(self.state, Some(QpState::RESET | QpState::INIT))
+            && self.gone.is_none()
+    }
+
+    /// Whether the entry lists it as failed, with a remote number that only a connection gives.
+    pub fn connected_unseen(&self, Entry { subject, event, .. }: &Entry) -> bool {
+        self.may_have_connected_unseen()
+            && matches!(event, Event::QpListed(QpInfo { state: QpState::ERR, .. }))
+            && subject.qp.is_some_and(|qp| qp.remote_num.is_some())
     }
 
     /// Connected to one peer, and not being taken down.
