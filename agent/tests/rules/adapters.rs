@@ -94,7 +94,8 @@ fn a_qp_whose_connection_no_hook_saw_is_queried_last_and_named() {
     const QP_INIT: u32 = 1;
     let named_after = |answer: &dyn Fn(&mut Host)| {
         let mut host = Host::infiniband();
-        host.on_port(json!({"type": "qp.created", "qp_type": {"code": 2}, "qp": {"num": 100}, "owner": process(7)}));
+        // Linux 5.10 does not show a program's QP being created, so its type is unknown.
+        host.on_port(json!({"type": "qp.state", "new_state": {"code": QP_INIT}, "asked_by": process(7), "owner": process(7), "qp": {"num": 100}}));
         host.connect(&process(8), 101, json!({"lid": 5}));
         host.counters(RETRIES_EXCEEDED);
         let query = Request::QueryQps { device: host.device(), qps: vec![101, 100] };

@@ -78,9 +78,7 @@ impl QpRecord {
 
     /// It was last seen short of RTR. The kernel can skip a hook, so it may have connected since.
     pub fn may_have_connected_unseen(&self) -> bool {
-        self.qp_type == Some(QpType::RC)
-            && matches!(self.state, Some(QpState::RESET | QpState::INIT))
-            && self.gone.is_none()
+        matches!(self.state, Some(QpState::RESET | QpState::INIT)) && self.gone.is_none()
     }
 
     /// Whether the entry lists it as failed, with a remote number that only a connection gives.
