@@ -122,6 +122,22 @@ fn a_qp_whose_connection_no_hook_saw_is_queried_last_and_named() {
 }
 
 #[test]
+fn a_qp_that_is_listed_as_failed_just_before_the_counter_is_read_is_named() {
+    let counted_after = |seconds: u64| {
+        let mut host = Host::infiniband();
+        host.connect(&process(7), 100, json!({"lid": 5}));
+        host.listed(100, ERR);
+        host.wait(seconds);
+        host.counters(RETRIES_EXCEEDED);
+        host.wait(12);
+        host
+    };
+    counted_after(2)
+        .assert_one(json!({"cause": "peer-unreachable", "owner": {"pid": 7}, "peer": {"lid": 5}}));
+    assert!(!counted_after(10).incidents.iter().any(|it| it["owner"]["pid"] == 7));
+}
+
+#[test]
 fn a_job_that_exits_while_another_is_being_queried_is_only_a_suspect() {
     let mut host = big_job();
     host.connect(&process(7), 5000, json!({"lid": 9}));

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::counted_errors::{CountedError, CountedErrors, one_of};
+use super::counted_errors::{CountedError, CountedErrors, SKEW, one_of};
 use super::printed_statuses::PrintedStatuses;
 use super::{Context, ports, routes};
 use crate::diagnose::problem::Problem;
@@ -23,6 +23,8 @@ const ALREADY_EXITING: Duration = Duration::from_millis(250);
 pub struct Completions {
     /// Flushes, QPs in ERR and events that may yet prove to be part of a teardown, oldest first.
     waiting: VecDeque<(Mono, Box<Entry>)>,
+    /// Listings of QPs that have just failed, for which no counter has been read yet.
+    uncounted: VecDeque<(Mono, Box<Entry>)>,
     counted: CountedErrors,
     printed: PrintedStatuses,
 }
@@ -63,6 +65,8 @@ impl Completions {
                         Some(_) => self.name(self.judge(entry.clone(), context.state), context),
                         None => self.wait(entry, context),
                     }
+                } else if has_failed && qp.is_some() {
+                    hold(&mut self.uncounted, entry, context);
                 }
             }
             Event::QpDestroyed => _ = self.counted.note_answer(entry, false, now),
@@ -72,7 +76,10 @@ impl Completions {
             {
                 context.signals.push(Signal::supporting(entry))
             }
-            Event::PortCounters(_) => self.counted.read(context),
+            Event::PortCounters(_) => {
+                self.counted.read(context);
+                self.name_uncounted(context);
+            }
             Event::Tick => self.tick(context),
             _ => {}
         }
@@ -84,9 +91,19 @@ impl Completions {
     }
 
     fn wait(&mut self, entry: &Entry, context: &mut Context) {
-        match self.waiting.len() {
-            QP_LIMIT.. => context.dropped += 1,
-            _ => self.waiting.push_back((context.now, Box::new(entry.clone()))),
+        hold(&mut self.waiting, entry, context);
+    }
+
+    /// A listing can find a QP in ERR just before the counter is read. No query asks for it after that.
+    fn name_uncounted(&mut self, context: &mut Context) {
+        let (state, now) = (context.state, context.now);
+        for (since, entry) in std::mem::take(&mut self.uncounted) {
+            if self.counted.explaining(&entry.subject, state.qp(&entry.subject)).is_some() {
+                self.counted.note_answer(&entry, true, now);
+                self.name(self.judge(*entry, state), context);
+            } else {
+                self.uncounted.push_back((since, entry));
+            }
         }
     }
 
@@ -143,6 +160,7 @@ impl Completions {
             };
             self.name(signal, context);
         }
+        self.uncounted.retain(|(since, _)| now.since(*since) < SKEW);
         for error in self.counted.unclaimed(state, now) {
             context.signals.extend(blame_departed(&error, state));
         }
@@ -194,6 +212,13 @@ impl Completions {
         };
         let signal = counted.iter().fold(signal, |signal, error| signal.citing(&error.entry));
         Some(Signal { flushes, ..signal.citing(&entry) })
+    }
+}
+
+fn hold(queue: &mut VecDeque<(Mono, Box<Entry>)>, entry: &Entry, context: &mut Context) {
+    match queue.len() {
+        QP_LIMIT.. => context.dropped += 1,
+        _ => queue.push_back((context.now, Box::new(entry.clone()))),
     }
 }
 

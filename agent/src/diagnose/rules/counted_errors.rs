@@ -20,7 +20,7 @@ const QUERY_TIME: Duration = Duration::from_millis(20);
 /// A device that answers slowly is asked less often, with pauses of up to this time.
 const SLOWEST_ANSWER: Duration = Duration::from_secs(60);
 /// The counters, the hooks and the queries all tell of one error within this time.
-const SKEW: Duration = Duration::from_secs(3);
+pub const SKEW: Duration = Duration::from_secs(3);
 /// A job that has exited is named after this time, even if other jobs' QPs are yet to be queried.
 const EXIT_GRACE: Duration = Duration::from_secs(8);
 /// Without hooks, QPs are listed anew at most this often.
