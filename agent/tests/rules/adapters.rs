@@ -110,6 +110,13 @@ fn a_qp_whose_connection_no_hook_saw_is_queried_last_and_named() {
         host.on_port(json!({"type": "qp.listed", "qp": {"num": 100, "remote_num": 9}, "qp_type": {"code": 2}, "state": {"code": ERR}}));
     };
     assert_eq!(named_after(&has_failed), Some(json!("peer-unreachable")));
+    let answers_slowly = |host: &mut Host| {
+        host.connect(&process(9), 102, json!({"lid": 6}));
+        host.listed(102, ERR);
+        host.wait(10);
+        has_failed(host);
+    };
+    assert_eq!(named_after(&answers_slowly), Some(json!("peer-unreachable")));
 
     assert_eq!(named_after(&|host| host.listed(100, QP_INIT)), None);
     // With no remote number it was never connected.

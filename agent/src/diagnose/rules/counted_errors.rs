@@ -143,6 +143,7 @@ impl CountedErrors {
             return;
         };
         let mut qps = suspects(device, state);
+        qps.extend(seen_last_in(QpState::INIT, device, state));
         let earlier = port.error.take();
         let is_ambiguous = earlier.as_ref().is_some_and(|earlier| {
             port.has_qps_to_find(earlier)
@@ -170,11 +171,8 @@ impl CountedErrors {
             unqueried: qps.iter().copied().collect(),
             exited: earlier.and_then(|earlier| earlier.exited),
         });
-        // The error does not wait for these: a QP that has no port yet gives no answer.
-        let unconnected = state
-            .qps_on(device)
-            .filter(|qp| is_unhooked(qp, state) && qp.may_have_connected_unseen());
-        qps.extend(unconnected.filter_map(|qp| Some(qp.subject.qp?.num)));
+        // The error does not wait for these: they have no port yet, and may give no answer.
+        qps.extend(seen_last_in(QpState::RESET, device, state));
         if !qps.is_empty() {
             context.requests.push(Request::QueryQps { device: device.name.to_string(), qps });
         }
@@ -305,6 +303,13 @@ fn has_exited(qp: &QpRecord, state: &HostState) -> bool {
 /// Whether only a query shows its failure. Kernel consumers notice their own, which hooks then see.
 fn is_unhooked(qp: &QpRecord, state: &HostState) -> bool {
     qp.subject.pid().is_some() || !state.sees_qps
+}
+
+/// The QPs that were last seen in that state of their set-up, and may have connected since.
+fn seen_last_in(step: QpState, device: &Device, state: &HostState) -> Vec<u32> {
+    let qps =
+        state.qps_on(device).filter(|qp| is_unhooked(qp, state) && qp.may_have_connected_unseen());
+    qps.filter(|qp| qp.state == Some(step)).filter_map(|qp| Some(qp.subject.qp?.num)).collect()
 }
 
 /// The QPs to query. A dead peer fails all its busy QPs, so one of each process and peer comes first.
