@@ -145,6 +145,22 @@ fn a_qp_that_is_listed_as_failed_just_before_the_counter_is_read_is_named() {
 }
 
 #[test]
+fn an_incident_that_a_qp_with_an_unknown_peer_opens_takes_the_first_known_peer() {
+    let mut host = Host::infiniband();
+    host.on_port(json!({"type": "qp.created", "qp_type": {"code": 2}, "qp": {"num": 100}, "owner": process(7)}));
+    for (pid, qp, lid) in [(7, 101, 5), (7, 102, 6), (8, 103, 5)] {
+        host.connect(&process(pid), qp, json!({"lid": lid}));
+    }
+    host.counters(&[("req_transport_retries_exceeded", 4), ("req_cqe_error", 4)]);
+    host.on_port(json!({"type": "qp.listed", "qp": {"num": 100, "remote_num": 9}, "qp_type": {"code": 2}, "state": {"code": ERR}}));
+    (101..=103).for_each(|qp| host.listed(qp, ERR));
+    host.wait(12);
+    // QP 100 is not given a peer that may be another's, and the other process that lost it joins.
+    host.assert_one(json!({"cause": "peer-unreachable", "peer": {"lid": 5}, "qp": {"num": 101},
+        "counts": {"qps": 4, "owners": 2}}));
+}
+
+#[test]
 fn a_job_that_exits_while_another_is_being_queried_is_only_a_suspect() {
     let mut host = big_job();
     host.connect(&process(7), 5000, json!({"lid": 9}));

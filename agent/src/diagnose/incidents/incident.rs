@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 
-use crate::diagnose::signal::{Signal, Strength};
+use crate::diagnose::signal::{Scope, Signal, Strength};
 use crate::diagnose::state::{PortId, QpId, port_of, qp_of};
 use crate::model::*;
 
@@ -186,6 +186,12 @@ impl Incident {
         !self.parts.is_empty() && self.parts.iter().all(is_hint)
     }
 
+    /// Whether a signal tells of the same fault and names the peer, which the lead's QP lacked.
+    fn gains_peer_from(&self, signal: &Signal) -> bool {
+        matches!((&self.lead.scope, &signal.scope), (Scope::Named(..), Scope::Peer(_)))
+            && self.lead.hypothesis == signal.hypothesis
+    }
+
     fn yields_to(&self, signal: &Signal, now: Mono) -> bool {
         let lead = &self.lead;
         let is_surer = signal.cause() == lead.cause()
@@ -201,6 +207,7 @@ impl Incident {
             // A slowdown, a wait and a port are states, of which the latest is the true one.
             Ordering::Equal => {
                 is_surer
+                    || self.gains_peer_from(signal)
                     || matches!(
                         signal.strength,
                         Strength::Slowdown | Strength::Stall | Strength::Port
@@ -215,7 +222,8 @@ impl Incident {
             (std::mem::take(&mut signal.evidence), std::mem::take(&mut signal.victims));
         let takes_over = self.yields_to(&signal, now);
         let is_decisive = takes_over
-            && (self.lead.strength, self.lead.hypothesis) != (signal.strength, signal.hypothesis);
+            && ((self.lead.strength, self.lead.hypothesis) != (signal.strength, signal.hypothesis)
+                || self.gains_peer_from(&signal));
         if takes_over {
             self.lead = signal.clone();
         }

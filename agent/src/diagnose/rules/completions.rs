@@ -44,7 +44,7 @@ impl Completions {
                 if entry.subject.pid().is_some() =>
             {
                 self.counted.note_named(&entry.subject, now);
-                self.wait(entry, context);
+                hold(&mut self.waiting, entry, context);
             }
             Event::Async(Async { event })
                 if entry.subject.owner.is_some()
@@ -63,7 +63,7 @@ impl Completions {
                     match self.counted.explaining(&entry.subject, qp) {
                         // The counter is already known, so there is nothing to wait for.
                         Some(_) => self.name(self.judge(entry.clone(), context.state), context),
-                        None => self.wait(entry, context),
+                        None => hold(&mut self.waiting, entry, context),
                     }
                 } else if has_failed && qp.is_some() {
                     hold(&mut self.uncounted, entry, context);
@@ -88,10 +88,6 @@ impl Completions {
     fn name(&mut self, signal: Option<Signal>, context: &mut Context) {
         signal.iter().for_each(|signal| self.counted.note_named(&signal.subject, context.now));
         context.signals.extend(signal);
-    }
-
-    fn wait(&mut self, entry: &Entry, context: &mut Context) {
-        hold(&mut self.waiting, entry, context);
     }
 
     /// A listing can find a QP in ERR just before the counter is read. No query asks for it after that.
@@ -127,7 +123,7 @@ impl Completions {
             FlushOnly if draining => {
                 context.signals.push(Signal { flushes: count, ..Signal::supporting(entry) })
             }
-            FlushOnly => self.wait(entry, context),
+            FlushOnly => hold(&mut self.waiting, entry, context),
             DeviceFatal => {
                 let signal = Signal { strength: Strength::Device, ..signal.citing(entry) };
                 context.signals.push(ports::with_users(signal, context));
