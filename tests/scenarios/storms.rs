@@ -31,8 +31,12 @@ pub fn check_accounts(stream: &[Value]) -> u64 {
 fn a_thousand_qps_lose_their_peer() {
     let (client, server) = Lab::pair();
     client.widen_send_queue();
-    let (plain, deep) = (client.watch(""), client.watch("--deep comm:faulty"));
+    let (plain, deep) = (client.watch("--ring-size 512"), client.watch("--deep comm:faulty"));
+    // Its ring overflows, so it sees every QP created and few of them connect.
+    plain.job.signal("STOP");
     let (near, _far) = connect(&client, &server, 18000, "-q 1000 -r 1 -g /share/go none");
+    plain.job.signal("CONT");
+    plain.wait_for(json!({"type": "agent.loss", "source": "ring"}));
     hooked(&deep, &near);
     server.kill();
     client.sh("touch /share/go");
