@@ -42,6 +42,30 @@ fn a_stall_is_put_down_to_loss_only_if_the_loss_is_real_and_of_that_server() {
 }
 
 #[test]
+fn a_live_server_is_only_a_suspect_while_its_port_has_just_repeated_packets() {
+    let is_answering = |host: &mut Host| {
+        host.see(json!({"type": "nfs.queue", "waiting": 24, "oldest_ms": 6000, "connected": true, "connects": 1,
+            "answering": true, "peer": nfs_server(), "owner": {"module": "rpcrdma"}, "mounts": ["/data"]}));
+    };
+    let answers_a_probe = |host: &mut Host| {
+        host.nfs_hangs(6..7, true);
+        host.see(json!({"type": "probe.result", "asked_for": host.incidents[0]["incident"], "found": "none", "text": ""}));
+    };
+    for show_life in [&is_answering as &dyn Fn(&mut Host), &answers_a_probe] {
+        for (counters, seconds_ago, confidence) in
+            [(LOSSY, 1, "possible"), (LOSSY, 7, "likely"), (BUSY, 1, "likely")]
+        {
+            let mut host = Host::infiniband();
+            host.mount_nfs();
+            host.counters(counters);
+            host.wait(seconds_ago);
+            show_life(&mut host);
+            host.assert_one(json!({"cause": "server-not-responding", "confidence": confidence}));
+        }
+    }
+}
+
+#[test]
 fn loss_that_hangs_nothing_is_silent() {
     let mut host = Host::infiniband();
     host.mount_nfs();

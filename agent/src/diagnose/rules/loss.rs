@@ -14,7 +14,7 @@ use crate::diagnose::signal::{Scope, Signal, Strength, evidence};
 use crate::diagnose::state::{CONNECTION_LIMIT, HostState, PortId, port_of};
 use crate::knowledge::counters::CounterKind::{self, *};
 use crate::model::Cause::*;
-use crate::model::{CmEvent, CmNotice, Event, Evidence, Hypothesis, Mono};
+use crate::model::{CmEvent, CmNotice, Confidence, Event, Evidence, Hypothesis, Mono, Subject};
 
 /// A port loses packets if it repeats one in this many, in several readings that are close together.
 const ONE_IN: u64 = 1000;
@@ -58,6 +58,16 @@ impl LossyPaths {
     /// Whether a connection with the host has just broken, and come back at once.
     pub fn came_back_at_once(&self, host: IpAddr) -> bool {
         self.hosts.get(&host).is_some_and(|breaks| !breaks.reconnected.is_empty())
+    }
+
+    /// Whether the port has lost packets while a stalled request waited. One reading is too few to blame
+    /// the path, and enough to doubt that the server is at fault.
+    pub fn has_just_lost(&self, subject: &Subject, state: &HostState, now: Mono) -> bool {
+        self.repeats(subject).is_some_and(|run| now.since(run.last) <= state.stall_after())
+    }
+
+    fn repeats(&self, subject: &Subject) -> Option<&Repeats> {
+        self.ports.get(&port_of(subject)?)
     }
 
     fn follow(&mut self, context: &Context) {
@@ -121,9 +131,11 @@ impl LossyPaths {
         let Some(host) = signal.subject.addr().filter(|_| is_stall || is_unanswered) else {
             return;
         };
-        let run = port_of(&signal.subject).and_then(|port| self.ports.get(&port));
-        let run =
-            run.filter(|run| run.readings >= LOSSY_READINGS && now.since(run.last) <= READING_GAP);
+        let repeats = self.repeats(&signal.subject);
+        let run = repeats
+            .filter(|run| run.readings >= LOSSY_READINGS && now.since(run.last) <= READING_GAP);
+        let is_too_sure = signal.hypothesis.confidence > Confidence::Possible
+            && self.has_just_lost(&signal.subject, state, now);
         let breaks = self.hosts.get(&host).map_or(0, |breaks| breaks.reconnected.len());
         let loss = Hypothesis::likely(PacketLoss, &[MtuMismatch]);
         (signal.hypothesis, signal.strength, signal.problem) = match run {
@@ -138,7 +150,7 @@ impl LossyPaths {
             Some(_) if is_stall && state.is_only_peer(&signal.subject) => {
                 (loss, Strength::Inferred, Problem::PacketsRepeated)
             }
-            Some(_) if is_stall => {
+            _ if is_stall && (run.is_some() || is_too_sure) => {
                 let hypothesis =
                     Hypothesis::possible(ServerNotResponding, &[PacketLoss, MtuMismatch]);
                 (hypothesis, Strength::Stall, Problem::SilentOnLossyPort)
@@ -152,6 +164,7 @@ impl LossyPaths {
         if signal.cause() == PacketLoss {
             signal.scope = Scope::Peer(host.into());
         }
-        signal.evidence.extend(run.map(|run| run.evidence.clone()));
+        let cited = run.or(repeats.filter(|_| is_too_sure));
+        signal.evidence.extend(cited.map(|run| run.evidence.clone()));
     }
 }

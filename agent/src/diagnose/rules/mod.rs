@@ -77,7 +77,7 @@ impl Rules {
         self.loss.apply(context);
         self.slowness.apply(context);
         kernel_lines::apply(context);
-        probes::apply(context);
+        probes::apply(context, &self.loss);
         self.ports.cite_reconfiguration(context);
     }
 

@@ -1,6 +1,7 @@
 //! What a probe's answer makes of the incident that asked for it.
 
 use super::Context;
+use super::loss::LossyPaths;
 use crate::diagnose::problem::Problem;
 use crate::diagnose::signal::{Signal, Strength};
 use crate::model::Cause::*;
@@ -12,7 +13,7 @@ pub fn is_of_the_path(cause: Cause) -> bool {
     is_local || matches!(cause, PeerUnreachable | PathBlocked | AddrUnresolved | RouteUnresolved)
 }
 
-pub fn apply(context: &mut Context) {
+pub fn apply(context: &mut Context, loss: &LossyPaths) {
     let Event::ProbeResult(result) = &context.entry.event else { return };
     let Some(incident) = context.incidents.open().find(|it| it.id == result.asked_for) else {
         return;
@@ -32,7 +33,10 @@ pub fn apply(context: &mut Context) {
             }
         }
         // The server's host is alive. The probe's packets were few and small.
-        Some(Harmless) if incident.cause() == ServerNotResponding => {
+        Some(Harmless)
+            if incident.cause() == ServerNotResponding
+                && !loss.has_just_lost(&incident.subject, context.state, context.now) =>
+        {
             (Hypothesis::likely(ServerNotResponding, &[PacketLoss, MtuMismatch]), Strength::Refusal)
         }
         // A path that is alive now says nothing of a moment ago.
