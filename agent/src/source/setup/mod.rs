@@ -151,6 +151,14 @@ pub fn serve(root: &Root, filter: &DeviceFilter) -> io::Result<()> {
                 })?;
             }};
         }
+        // First, since it takes longest when a mount hangs.
+        on_a_thread!("the mounts", {
+            let mounts = mounts(root);
+            mounts.iter().map(nfs::mounts::NetworkMount::added).for_each(send_seen);
+            if root.is_live() && mounts.iter().any(nfs::mounts::NetworkMount::uses_nfs_rdma) {
+                services::nfs_queues(&mounts).into_iter().for_each(send_seen);
+            }
+        });
         for folder in folders.iter().flatten() {
             on_a_thread!(format!("the counters of {}", folder.name), {
                 send(Part::Pcie(pcie::read(root, &folder.name, gpus)));
@@ -173,13 +181,6 @@ pub fn serve(root: &Root, filter: &DeviceFilter) -> io::Result<()> {
             "the NVMe controllers",
             nvme::controllers_in(root.path()).into_iter().for_each(send_seen)
         );
-        on_a_thread!("the mounts", {
-            let mounts = mounts(root);
-            mounts.iter().map(nfs::mounts::NetworkMount::added).for_each(send_seen);
-            if root.is_live() && mounts.iter().any(nfs::mounts::NetworkMount::uses_nfs_rdma) {
-                services::nfs_queues(&mounts).into_iter().for_each(send_seen);
-            }
-        });
         on_a_thread!(
             "the kernel's log",
             match if root.is_live() { kmsg::so_far() } else { services::captured_log(root) } {

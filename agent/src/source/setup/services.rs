@@ -1,6 +1,7 @@
 //! nfsd's listeners, waiting NFS requests, what the configuration asks for, and a captured kernel log.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 use std::{io, thread};
 
 use super::root::Root;
@@ -24,10 +25,12 @@ pub fn nfsd_ports(root: &Root) -> Option<Vec<(String, u16)>> {
 /// Reads the queues of the RDMA mounts until no request waits, or one has waited long enough to be a stall.
 pub fn nfs_queues(mounts: &[NetworkMount]) -> Vec<Observation> {
     const PAUSES: u32 = 5;
-    let mut queues = nfs::Queues::default();
+    // `check` has little time beyond the stall, so neither the readings nor the search for tasks may add to it.
+    let mut queues = nfs::Queues::new(nfs::TaskSearch::Background);
     let mut readings = queues.poll(mounts, clock::now());
-    for _ in 0..PAUSES {
-        thread::sleep(NFS_STALL / PAUSES);
+    let began = Instant::now();
+    for pause in 1..=PAUSES {
+        thread::sleep((NFS_STALL * pause / PAUSES).saturating_sub(began.elapsed()));
         readings = queues.poll(mounts, clock::now());
         if !readings.iter().any(|it| matches!(&it.event, Event::NfsQueue(it) if it.oldest_ms > 0)) {
             break;
