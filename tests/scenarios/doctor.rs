@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use lab::{CLIENT, Guest, Lab, Role, SERVER, has, wait_until};
+use lab::{CLIENT, Guest, Lab, Role, SERVER, has};
 use serde_json::{Value, json};
 
 const NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
@@ -209,11 +209,8 @@ fn users_of_both_transports_and_a_hung_mount() {
     mentions(&doctor(&client, "", 1, &["server-not-responding"]), "/mnt/data is hung");
     // `check` says "unknown" after 5 s, which an emulated guest on a busy machine can exceed.
     let check = |flags: &str| {
-        wait_until("an answer other than UNKNOWN", || {
-            let answer = client.run(&format!("rdmatrace check {flags}"));
-            println!("check {flags}: {}", answer.stdout.trim());
-            (answer.code != 3).then_some(answer)
-        })
+        let mut answers = (0..5).map(|_| client.run(&format!("rdmatrace check {flags}")));
+        answers.find(|answer| answer.code != 3).expect("an answer in 5 tries")
     };
     let required = check("--require-mount /mnt/data");
     assert!(required.code == 2 && required.stdout.contains("/mnt/data is hung"), "{required:?}");
