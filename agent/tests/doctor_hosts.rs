@@ -296,6 +296,15 @@ fn check_counts_a_peer_s_fault_only_for_a_required_mount() {
 }
 
 #[test]
+fn check_says_when_the_cause_is_only_possible() {
+    assert_eq!(
+        Host::new(2, STORAGE).check("--require-mount /mnt/disk"),
+        "2 FAULT: peer-unreachable: /mnt/disk is hung: its target stop... (cause uncertain)"
+    );
+    assert!(!Host::new(2, &down(&[1])).check("").contains("uncertain"));
+}
+
+#[test]
 fn check_counts_the_open_incidents_of_a_running_agent() {
     let host = Host::new(2, "");
     let check = |recording: &str, age: i64| {

@@ -11,7 +11,7 @@ use super::{Exit, RECORDINGS};
 use crate::diagnose::doctor;
 use crate::diagnose::doctor::node::{self, NodeState, NodeVerdict};
 use crate::diagnose::merge::{self, Clocks};
-use crate::model::{Event, Finding, Time};
+use crate::model::{Confidence, Event, Finding, Time};
 use crate::sink::report;
 use crate::sink::text::plain;
 use crate::source::background::Task;
@@ -118,8 +118,13 @@ fn open_incidents(folder: &Path) -> anyhow::Result<Vec<Finding>> {
 fn line(verdict: &NodeVerdict) -> String {
     let state = format!("{:?}", verdict.state).to_uppercase();
     let line = format!("{state}: {}", plain(&verdict.reason));
-    match line.len() {
-        ..=LINE_LIMIT => line,
-        _ => format!("{}...", &line[..line.floor_char_boundary(LINE_LIMIT - 3)]),
+    let end = match verdict.confidence {
+        Some(Confidence::Possible) => " (cause uncertain)",
+        _ => "",
+    };
+    let room = LINE_LIMIT - end.len();
+    if line.len() <= room {
+        return line + end;
     }
+    format!("{}...{end}", &line[..line.floor_char_boundary(room - 3)])
 }

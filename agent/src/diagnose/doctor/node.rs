@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Report;
 use crate::diagnose::wording::phrases::count_of;
-use crate::model::{Cause, Finding, Listing, Severity, Subject};
+use crate::model::{Cause, Confidence, Finding, Listing, Severity, Subject};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,13 +21,15 @@ pub(crate) enum NodeState {
 pub(crate) struct NodeVerdict {
     pub state: NodeState,
     pub reason: String,
+    /// That of the cause which `reason` names, if it names one.
+    pub confidence: Option<Confidence>,
     /// Those that count, the most severe first.
     pub findings: Vec<Finding>,
 }
 
 impl NodeVerdict {
     pub fn unknown(reason: String) -> Self {
-        Self { state: NodeState::Unknown, reason, findings: Vec::new() }
+        Self { state: NodeState::Unknown, reason, confidence: None, findings: Vec::new() }
     }
 }
 
@@ -58,7 +60,11 @@ pub(crate) fn judge(
 
     let mounted = || listing.mounts.iter().map(|(subject, _)| subject).chain(&listing.controllers);
     let missing = required_mounts.iter().find(|path| !mounted().any(|it| has(it, path)));
-    let named = |finding: &Finding| format!("{}: {}", finding.verdict.cause, finding.message);
+    let mut confidence = None;
+    let mut named = |Finding { verdict, message, .. }: &Finding| {
+        confidence = Some(verdict.confidence);
+        format!("{}: {message}", verdict.cause)
+    };
     let (state, reason) = match (findings.first(), missing) {
         (Some(first), _) if is_fault(first) => (NodeState::Fault, named(first)),
         _ if !is_complete => {
@@ -73,5 +79,5 @@ pub(crate) fn judge(
             (NodeState::Ok, count_of(ports.filter(|port| port.is_active()).count(), "active port"))
         }
     };
-    NodeVerdict { state, reason, findings }
+    NodeVerdict { state, reason, confidence, findings }
 }
