@@ -190,7 +190,7 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
         Problem::ServerSilent => "its server does not answer, and RDMA reports no error".into(),
         Problem::SilentOnLossyPort => {
             format!(
-                "its server does not answer, and port {port} is losing packets, which may be those of another peer"
+                "its server does not answer, and port {port} is losing packets, which may or may not be the reason"
             )
         }
         Problem::NfsdBlocked => {
