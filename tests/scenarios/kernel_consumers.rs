@@ -45,6 +45,18 @@ fn nvme_target_names_the_host_that_died() {
 }
 
 #[test]
+fn nvme_target_names_an_idle_host_whose_keep_alives_stop() {
+    let (client, server) = Lab::pair();
+    server.start_nvme_target();
+    client.connect_nvme();
+    let watch = server.watch("");
+    watch.expect("Idle NVMe host dies, seen on the target", "peer-unreachable");
+    client.kill();
+    watch.wait_for(json!({"type": "incident.opened"}));
+    watch.stop_with_one(json!({"cause": "peer-unreachable", "peer": {"addr": lab::CLIENT}, "owner": {"module": "nvmet_rdma"}}));
+}
+
+#[test]
 fn deep_counts_a_kernel_consumers_flushes() {
     let (client, server) = Lab::pair();
     server.start_nfs();

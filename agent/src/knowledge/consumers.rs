@@ -59,6 +59,9 @@ pub(crate) fn nfsd_waits_for_a_client(function: &str) -> bool {
     function.starts_with("svc_rdma_")
 }
 
+pub(crate) const NVME_TARGET: Consumer =
+    Consumer { name: "NVMe target", module: "nvmet_rdma", log_tags: &["nvmet_rdma"], ..PLAIN };
+
 pub(crate) const NVME: Consumer = Consumer {
     name: "NVMe",
     module: "nvme_rdma",
@@ -122,7 +125,7 @@ pub(crate) const CONSUMERS: &[Consumer] = &[
         ..PLAIN
     },
     Consumer { name: "GlusterFS", module: FUSE, file_systems: &["fuse.glusterfs"], ..PLAIN },
-    Consumer { name: "NVMe target", module: "nvmet_rdma", log_tags: &["nvmet_rdma"], ..PLAIN },
+    NVME_TARGET,
     Consumer { name: "iSER", module: "ib_iser", log_tags: &["iser"], ..PLAIN },
     Consumer { name: "iSER target", module: "ib_isert", log_tags: &["isert"], ..PLAIN },
     Consumer { name: "SRP", module: "ib_srp", log_tags: &["ib_srp"], ..PLAIN },

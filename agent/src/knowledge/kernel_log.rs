@@ -67,6 +67,14 @@ pub fn failed_connect(line: &str) -> Option<CmNotice> {
     })
 }
 
+/// What an expired keep-alive shows, if the host that sent none used RDMA. The line does not say so.
+pub const NO_KEEP_ALIVE: Hypothesis = Hypothesis::possible(PeerUnreachable, &[PeerClosed]);
+
+/// Whether an NVMe target says in a lower-case line that a host has stopped sending keep-alives.
+pub fn is_expired_keep_alive(line: &str) -> bool {
+    holds(line, "nvmet: ctrl … keep-alive timer ")
+}
+
 /// Every phrase, with what it shows. The first that a line holds counts.
 pub fn phrases() -> impl Iterator<Item = (&'static str, LineMeaning)> {
     let of_drivers = DRIVERS.iter().flat_map(|driver| {
@@ -158,4 +166,5 @@ pub fn concerns_rdma(line: &str) -> bool {
         || (line.starts_with("nvme") && NVME_OF.iter().any(|phrase| line.contains(phrase)))
         || words(line).any(|(_, word)| NETWORKS.contains(&word) || is_rdma(word))
         || line.contains(" for cqe ")
+        || is_expired_keep_alive(line)
 }

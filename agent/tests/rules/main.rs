@@ -6,5 +6,6 @@ mod history;
 mod hooks;
 mod host;
 mod hung;
+mod nvme_target;
 mod recordings;
 mod slow;

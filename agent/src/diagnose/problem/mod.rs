@@ -95,6 +95,7 @@ pub enum Problem {
     CannotReconnect,
     TargetClosed,
     TargetSilent,
+    NoKeepAlive,
     /// The paths of the mounts whose TCP connection it shares.
     SharesTcp(Vec<String>),
 

@@ -7,6 +7,7 @@ mod counted_errors;
 mod counters;
 mod devices_in_use;
 pub mod ending;
+mod keep_alives;
 mod kernel_lines;
 pub mod logged;
 mod loss;
@@ -52,6 +53,7 @@ pub struct Rules {
     connections: connections::Connections,
     counters: counters::LinkCounters,
     devices_in_use: devices_in_use::DevicesInUse,
+    keep_alives: keep_alives::KeepAlives,
     pub loss: loss::LossyPaths,
     processes: processes::Processes,
     pub slowness: slowness::Slowness,
@@ -71,6 +73,7 @@ impl Rules {
         self.services.apply(context, &self.connections);
         self.calls.apply(context);
         self.completions.apply(context);
+        self.keep_alives.apply(context);
         self.stalls.apply(context, &self.services);
         self.processes.apply(context);
         self.devices_in_use.apply(context);

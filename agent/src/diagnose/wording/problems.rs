@@ -37,6 +37,9 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
         Problem::BrokenWithoutDisconnect => {
             format!("the connection with {peer} broke, with no disconnect")
         }
+        Problem::NoKeepAlive => {
+            format!("{host} stopped sending keep-alives, so its connections were closed")
+        }
         Problem::FirstErrorUnseen => "its QP failed, and the first error was not seen".into(),
         Problem::RequestFailed => "a request failed".into(),
         Problem::EndlessRetries => {

@@ -1,6 +1,7 @@
 //! The kernel's drivers and consumers, and the commands that load and start them.
 
 use super::*;
+use crate::knowledge::kernel_log::NO_KEEP_ALIVE;
 use crate::model::Cause::*;
 use crate::model::fact::Significance::*;
 
@@ -166,7 +167,7 @@ pub const FORMATS: &[Format] = &[
     shows(Symptom, Hypothesis::possible(PeerUnreachable, &[ServerNotResponding]), "An NVMe controller lost its target.", &[
         (r"nvme nvme\d+: (?:starting error recovery|failed reconnect attempt|reconnecting in|i/o …timeout)", "nvme nvme1: starting error recovery"),
     ]).only_if(Software::Nvme),
-    shows(Symptom, Hypothesis::possible(PeerUnreachable, &[PeerClosed]), "An NVMe host stopped sending keep-alives.", &[
+    shows(Symptom, NO_KEEP_ALIVE, "An NVMe host stopped sending keep-alives.", &[
         (r"nvmet: ctrl \d+ keep-alive timer", "nvmet: ctrl 1 keep-alive timer (5 seconds) expired!"),
     ]).only_if(Software::Nvme),
     states(Statement::Over(PeerUnreachable), &[
