@@ -23,7 +23,7 @@ for name; do
     seeds=seeds/$name
     longest=2048
     case $name in
-        config | mounts | values) longest=512 ;;
+        bpf | config | host | mounts | tree | values) longest=512 ;;
         kmsg | logs)
             # libFuzzer would read only the start of each fixture.
             seeds=target/seeds/logs longest=512
@@ -31,8 +31,9 @@ for name; do
             cat ../tests/fixtures/logs/*/input.log | split -a 4 -C $longest - $seeds/
             ;;
         module) seeds=../tests/fixtures/doctor longest=8192 ;;
+        sample) longest=8192 ;;
     esac
-    # The entropic schedule's bookkeeping would take a third of the time.
-    "$built/release/$name" "$limit" -max_len=$longest -entropic=0 -timeout=10 \
+    # The entropic schedule's bookkeeping would take a third of the time. `tree` leaves a temporary folder.
+    TMPDIR=$PWD/target "$built/release/$name" "$limit" -max_len=$longest -entropic=0 -timeout=10 \
         -artifact_prefix="target/$name-" -print_final_stats=1 "target/corpus/$name" "$seeds"
 done

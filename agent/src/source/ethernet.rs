@@ -39,8 +39,8 @@ const PFC_RECEIVED: usize = 72;
 
 /// The attributes of the two answers about flow control. A driver may give either, or neither.
 pub struct Answers {
-    pause: Option<Vec<u8>>,
-    ieee: Option<Vec<u8>>,
+    pub(super) pause: Option<Vec<u8>>,
+    pub(super) ieee: Option<Vec<u8>>,
 }
 
 impl Answers {

@@ -12,6 +12,8 @@ pub(crate) mod device_filter;
 pub(crate) mod devices;
 pub(crate) mod ethernet;
 mod feed;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzzing;
 pub mod hooks;
 pub mod host;
 pub mod kmsg;

@@ -15,7 +15,7 @@ pub fn silent() -> BTreeSet<IpAddr> {
 }
 
 /// An address may have an entry on several interfaces, and one answer is enough.
-fn silent_in(entries: &[Vec<u8>]) -> BTreeSet<IpAddr> {
+pub(super) fn silent_in(entries: &[Vec<u8>]) -> BTreeSet<IpAddr> {
     let with = |wanted: fn(u16) -> bool| -> BTreeSet<IpAddr> {
         let entries = entries.iter().filter_map(|entry| decode(entry));
         entries.filter(|&(_, state)| wanted(state)).map(|(addr, _)| addr).collect()

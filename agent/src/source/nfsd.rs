@@ -32,7 +32,7 @@ pub(crate) fn follow(feed: &Feed) {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Stats {
+pub(super) struct Stats {
     threads: u32,
     /// Requests that a thread has taken.
     calls: u64,
@@ -41,7 +41,7 @@ struct Stats {
 }
 
 /// `None` unless nfsd has threads.
-fn parse(text: &str) -> Option<Stats> {
+pub(super) fn parse(text: &str) -> Option<Stats> {
     let first_of =
         |label| text.lines().find_map(|line| line.strip_prefix(label)?.split(' ').next());
     let io = process::field(text, "io ")?.split(' ').filter_map(|it| it.parse().ok());

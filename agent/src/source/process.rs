@@ -81,7 +81,7 @@ pub fn threads() -> impl Iterator<Item = (u32, u32)> {
 const CGROUP_LIMIT: usize = 512;
 
 /// Adds what a `/proc/PID/cgroup` file says.
-fn add_cgroup(owner: Owner, table: &str) -> Owner {
+pub(super) fn add_cgroup(owner: Owner, table: &str) -> Owner {
     // Under cgroup v1 the hierarchies differ, and the deepest is the most specific.
     let paths = table.lines().filter_map(|line| line.splitn(3, ':').nth(2));
     let Some(path) = paths.max_by_key(|path| path.matches('/').count() * CGROUP_LIMIT + path.len())

@@ -6,6 +6,8 @@ pub mod btf;
 mod bytes;
 mod decode;
 mod format;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzzing;
 mod layouts;
 mod learning;
 mod libibverbs;

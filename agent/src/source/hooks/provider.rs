@@ -43,7 +43,7 @@ pub fn poll_function(pid: u32, qp: u64, qp_num: u32) -> Result<Function> {
         .context("its poll function is in no mapped file")
 }
 
-fn locate(pid: u32, address: u64, mapping: &str) -> Option<Function> {
+pub(super) fn locate(pid: u32, address: u64, mapping: &str) -> Option<Function> {
     let hex = |text: &str| u64::from_str_radix(text, 16).ok();
     let mut words = mapping.split_ascii_whitespace();
     let (start, end) =

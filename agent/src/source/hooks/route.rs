@@ -18,11 +18,12 @@ pub fn to(gid: Ipv6Addr) -> Route {
         }
         _ => Some(gid.to_canonical()),
     };
-    Route { peer, from: peer.and_then(source) }
+    // The fuzzer's results must not depend on this host's routes.
+    Route { peer, from: peer.filter(|_| !cfg!(fuzzing)).and_then(source) }
 }
 
 /// A link-local GID holds a MAC address, which the programs' own TCP handshake has left in the ARP table.
-fn neighbour(gid: Ipv6Addr, arp: &str) -> Option<IpAddr> {
+pub(super) fn neighbour(gid: Ipv6Addr, arp: &str) -> Option<IpAddr> {
     let [.., a, b, c, 0xff, 0xfe, d, e, f] = gid.octets() else { return None };
     let mac = [a ^ 2, b, c, d, e, f].map(|byte| format!("{byte:02x}")).join(":");
     arp.lines().find(|line| line.contains(&mac))?.split(' ').next()?.parse().ok()

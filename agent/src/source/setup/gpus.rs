@@ -56,7 +56,7 @@ fn is_function(folder: &Path) -> bool {
 }
 
 /// Follows the list of extended capabilities, which only root may read.
-fn redirects(config: &[u8]) -> bool {
+pub(super) fn redirects(config: &[u8]) -> bool {
     let header = |offset: usize| at(config, offset).map(u32::from_le_bytes);
     let offsets = std::iter::successors(Some(0x100), |&offset| {
         Some(header(offset)? as usize >> 20).filter(|&next| next >= 0x100)

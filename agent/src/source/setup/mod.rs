@@ -5,6 +5,8 @@
 
 mod capture;
 mod elf;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzzing;
 mod gpus;
 mod memory;
 mod modprobe;

@@ -47,7 +47,7 @@ fn table(pid: u32) -> HashMap<u64, Socket> {
     tables.iter().flat_map(|table| table.lines()).filter_map(socket).collect()
 }
 
-fn socket(line: &str) -> Option<(u64, Socket)> {
+pub(super) fn socket(line: &str) -> Option<(u64, Socket)> {
     // Only the byte order is used.
     let system = ExplicitSystemInfo {
         boot_time_secs: 0,
