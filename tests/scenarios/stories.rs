@@ -148,11 +148,16 @@ fn an_nvme_target_drops_its_port_under_a_mount() {
     client.sh(
         "busybox mke2fs -F /dev/nvme0n1; mkdir /mnt/disk; mount -t ext4 /dev/nvme0n1 /mnt/disk",
     );
+    // With the kernel's default, the incident opens long before a reconnect is refused.
+    client.sh("echo 10 >/sys/class/nvme/nvme0/reconnect_delay");
     let watch = client.watch("--metrics");
     let _writer = client.keep_writing("/mnt/disk");
     watch.expect("NVMe target's port is unlinked under a mount", "no-listener");
     let link = "/sys/kernel/config/nvmet/ports/1/subsystems/lab";
     server.sh(&format!("rm {link}"));
+    watch.wait_for(
+        json!({"cause": "peer-closed", "confidence": "possible", "alternatives": ["no-listener"]}),
+    );
     let hung = json!({"cause": "no-listener", "severity": "critical", "mounts": ["/mnt/disk"]});
     let incident = watch.wait_for(hung.clone());
     let advice = incident["next_steps"].to_string();

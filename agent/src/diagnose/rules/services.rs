@@ -235,8 +235,10 @@ impl Services {
                 entry.subject.endpoint().and_then(|endpoint| self.services.get(&endpoint));
             let (hypothesis, strength, problem) = match service.is_some_and(|it| it.closed_by_peer)
             {
+                // Only the attempt to reconnect, 10 s later by default, shows whether the target still serves.
                 true => {
-                    (Hypothesis::likely(PeerClosed, &[]), Strength::Stall, Problem::TargetClosed)
+                    let hypothesis = Hypothesis::possible(PeerClosed, &[NoListener, PeerRejected]);
+                    (hypothesis, Strength::Stall, Problem::TargetClosed)
                 }
                 false => {
                     let hypothesis =

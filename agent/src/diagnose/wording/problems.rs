@@ -213,7 +213,7 @@ pub fn describe(problem: &Problem, signal: &Signal, incident: &Incident) -> Desc
         Problem::TargetClosed => {
             return Description::clause("its target closed the connection").advising([
                 format!("On {host}: check that the target's port still offers the subsystem"),
-                "Offer it again there. The controller then reconnects by itself.".to_owned(),
+                "If not, offer it again. The controller then reconnects by itself.".to_owned(),
             ]);
         }
         Problem::TargetSilent => "its target stopped answering, and did not disconnect".into(),
