@@ -69,7 +69,8 @@ mod tests {
 
     #[test]
     fn each_seed_reaches_a_parser() {
-        let reads: [(_, fn(&[u8]) -> bool); 3] =
+        type Reads = fn(&[u8]) -> bool;
+        let reads: [(_, Reads); 3] =
             [("bpf", super::record), ("sample", super::sample), ("host", |it| super::host(it) > 0)];
         for (target, reads) in reads {
             let folder = format!("{}/../fuzz/seeds/{target}", env!("CARGO_MANIFEST_DIR"));
