@@ -191,7 +191,7 @@ fn users_of_both_transports_and_a_hung_mount() {
             {"owner": {"module": "rpcrdma"}, "peer": {"addr": CLIENT}, "local": {"port": 20049}, "qps": 1},
         ]}),
     );
-    let text = client.sh("for command in status doctor 'status --comm ib_send'; do rdmatrace $command --timeout 60; done");
+    let text = client.sh("rdmatrace status; rdmatrace doctor; rdmatrace status --comm ib_send");
     assert!(
         text.lines().any(|line| line.starts_with("tcp") && line.ends_with("/mnt/other")),
         "{text}"

@@ -130,7 +130,7 @@ fn hooks_report_their_loss_and_recover(guest: &Guest, watch: &Watch) {
 fn doctor_foresees_what_watch_attaches() {
     let host = Lab::new().bare(Role::Client);
     let compare = || {
-        let mut foreseen = host.run("rdmatrace doctor --json --timeout 60").json()["hooks"].take();
+        let mut foreseen = host.run("rdmatrace doctor --json").json()["hooks"].take();
         let watch = host.watch("");
         let mut found = watch.wait_for(json!({"type": "agent.coverage"}))["hooks"].take();
         // The uprobe on libibverbs is not the kernel's to have or lack.

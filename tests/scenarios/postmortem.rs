@@ -128,7 +128,7 @@ fn a_dead_server_a_missing_listener_and_a_blocked_path() {
 
     assert!(
         client
-            .sh("rdmatrace doctor --json --timeout 60 --root /tmp/ticket.tgz || test $? -lt 3")
+            .sh("rdmatrace doctor --json --root /tmp/ticket.tgz || test $? -lt 3")
             .contains("rxe0")
     );
 

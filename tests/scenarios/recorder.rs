@@ -49,7 +49,7 @@ fn an_announced_incident_outlives_a_power_cut() {
     }
     assert_eq!(incidents(replay(&client, "/tmp/ticket.tgz")), replayed);
     assert_eq!(client.run("rdmatrace postmortem --until 1h").code, 3);
-    let doctor = client.run("rdmatrace doctor --json --timeout 60 --root /tmp/ticket.tgz");
+    let doctor = client.run("rdmatrace doctor --json --root /tmp/ticket.tgz");
     assert!(doctor.code < 3 && doctor.stdout.contains("rxe0"), "{doctor:#?}");
 }
 

@@ -24,7 +24,7 @@ fn doctor_names_the_stack_and_its_structures_really_differ() {
         let guest = Lab::on(kernel).client();
         let watch = guest.watch_learning("");
         watch.learn_from_a_connection();
-        (guest.run("rdmatrace doctor --json --timeout 60").json()["checks"].take(), watch.offsets())
+        (guest.run("rdmatrace doctor --json").json()["checks"].take(), watch.offsets())
     };
     let ((own_checks, own), (checks, learnt)) = (offsets(Kernel::V6_12), offsets(Kernel::VENDOR));
     for field in
