@@ -60,23 +60,23 @@ pub(crate) fn judge(
 
     let mounted = || listing.mounts.iter().map(|(subject, _)| subject).chain(&listing.controllers);
     let missing = required_mounts.iter().find(|path| !mounted().any(|it| has(it, path)));
-    let mut confidence = None;
-    let mut named = |Finding { verdict, message, .. }: &Finding| {
-        confidence = Some(verdict.confidence);
-        format!("{}: {message}", verdict.cause)
+    let naming = |state, Finding { verdict, message, .. }: &Finding| {
+        (state, format!("{}: {message}", verdict.cause), Some(verdict.confidence))
     };
-    let (state, reason) = match (findings.first(), missing) {
-        (Some(first), _) if is_fault(first) => (NodeState::Fault, named(first)),
+    let (state, reason, confidence) = match (findings.first(), missing) {
+        (Some(first), _) if is_fault(first) => naming(NodeState::Fault, first),
         _ if !is_complete => {
-            (NodeState::Unknown, "part of the host could not be read; run rdmatrace doctor".into())
+            let reason = "part of the host could not be read; run rdmatrace doctor";
+            (NodeState::Unknown, reason.into(), None)
         }
         (_, Some(path)) => {
-            (NodeState::Fault, format!("no network or NVMe mount at {}", path.display()))
+            (NodeState::Fault, format!("no network or NVMe mount at {}", path.display()), None)
         }
-        (Some(first), None) => (NodeState::Warning, named(first)),
+        (Some(first), None) => naming(NodeState::Warning, first),
         (None, None) => {
             let ports = listing.devices.iter().flat_map(|device| &device.ports);
-            (NodeState::Ok, count_of(ports.filter(|port| port.is_active()).count(), "active port"))
+            let active = ports.filter(|port| port.is_active()).count();
+            (NodeState::Ok, count_of(active, "active port"), None)
         }
     };
     NodeVerdict { state, reason, confidence, findings }

@@ -53,8 +53,10 @@ impl KeepAlives {
         while let Some((when, qp)) = self.closed.pop_front_if(|(when, _)| now.since(*when) >= SKEW)
         {
             let line = self.latest_line.as_ref().filter(|line| when.since(line.at.mono) <= SKEW);
-            let signal = Signal::new(qp, NO_KEEP_ALIVE, Strength::Aftermath, Problem::NoKeepAlive);
-            signals.extend(line.map(|line| signal.citing(line)));
+            signals.extend(line.map(|line| {
+                Signal::new(qp, NO_KEEP_ALIVE, Strength::Aftermath, Problem::NoKeepAlive)
+                    .citing(line)
+            }));
         }
     }
 }
