@@ -1,8 +1,8 @@
 //! Finds the size above which packets are lost.
 //!
 //! A transfer that passes takes microseconds, while one that is lost takes seconds and its
-//! connection. So the sizes climb, coarsely and then finely, which costs two losses; halving would
-//! cost up to ten.
+//! connection. So the sizes climb, coarsely and then finely, which finds the limit with two losses;
+//! halving would cost up to ten.
 
 use std::time::Instant;
 
@@ -14,6 +14,8 @@ use crate::link::SMALL;
 
 /// Packets are padded to a multiple of this.
 const WORD: u32 = 4;
+/// How often a limit must show again. Random loss imitates it at most one time in four, each time.
+const REPEATS: usize = 2;
 
 struct Loss {
     passed: u32,
@@ -25,7 +27,13 @@ pub fn run(
     connect_to: &dyn Fn(Instant) -> Result<Connection, Failure>,
     end: Instant,
 ) -> Result<String, Failure> {
-    let climb = |sizes: &mut dyn Iterator<Item = u32>| climb(connect_to(soon(end))?, sizes, end);
+    find_limit(|sizes| climb(connect_to(soon(end))?, sizes, end))
+}
+
+/// `climb` transfers the sizes in order, on a new connection, until one is lost.
+fn find_limit(
+    mut climb: impl FnMut(&mut dyn Iterator<Item = u32>) -> Result<Option<Loss>, Failure>,
+) -> Result<String, Failure> {
     let packets = (SMALL..LARGEST_MTU).step_by(SMALL as usize);
     let messages = (LARGEST_MTU.ilog2()..=SCRATCH_BYTES.ilog2()).map(|power| 1 << power);
     let Some(coarse) = climb(&mut packets.chain(messages))? else {
@@ -33,16 +41,19 @@ pub fn run(
     };
     let step = ((coarse.lost - coarse.passed) / 16).max(WORD);
     let mut sizes = (coarse.passed.max(WORD)..=coarse.lost).step_by(step as usize);
-    match climb(&mut sizes)? {
-        // The size is the cause only if the smaller one passes again.
-        Some(Loss { passed: passed @ 1.., lost, inbound })
-            if climb(&mut [passed].into_iter())?.is_none() =>
-        {
-            Err(Failure::TooLarge { passes_bytes: passed, fails_bytes: lost, inbound })
-        }
-        Some(_) => Err(Failure::Silence),
-        None => Err(Failure::Erratic { bytes: coarse.lost }),
+    let Loss { passed, lost, inbound } =
+        climb(&mut sizes)?.ok_or(Failure::Erratic { bytes: coarse.lost })?;
+    if passed == 0 {
+        return Err(Failure::Silence);
     }
+    // The size is the cause only if the smaller one passes again and the larger one is lost again.
+    for _ in 0..REPEATS {
+        let again = climb(&mut [passed, lost].into_iter())?;
+        if again.ok_or(Failure::Erratic { bytes: lost })?.lost != lost {
+            return Err(Failure::Silence);
+        }
+    }
+    Err(Failure::TooLarge { passes_bytes: passed, fails_bytes: lost, inbound })
 }
 
 fn soon(end: Instant) -> Instant {
@@ -67,4 +78,44 @@ fn climb(
         }
     }
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each connection loses what is larger than its limit.
+    fn sweep(limits: &[u32]) -> Result<String, Failure> {
+        let mut limits = limits.iter();
+        find_limit(|sizes| {
+            let limit = *limits.next().expect("a limit for each connection");
+            let mut passed = 0;
+            for size in sizes {
+                if size > limit {
+                    return Ok(Some(Loss { passed, lost: size, inbound: false }));
+                }
+                passed = size;
+            }
+            Ok(None)
+        })
+    }
+
+    #[test]
+    fn a_limit_that_holds_is_found() {
+        assert!(sweep(&[u32::MAX]).is_ok());
+        for (passes_bytes, fails_bytes) in [(840, 844), (51200, 53248)] {
+            let limit = Failure::TooLarge { passes_bytes, fails_bytes, inbound: false };
+            assert_eq!(sweep(&[passes_bytes; 4]), Err(limit));
+        }
+    }
+
+    #[test]
+    fn random_loss_is_no_limit() {
+        let erratic = |bytes| Err(Failure::Erratic { bytes });
+        assert_eq!(sweep(&[51200, u32::MAX]), erratic(65536));
+        assert_eq!(sweep(&[51200, 51200, u32::MAX]), erratic(53248));
+        assert_eq!(sweep(&[840, 840, 840, u32::MAX]), erratic(844));
+        assert_eq!(sweep(&[840, 0]), Err(Failure::Silence));
+        assert_eq!(sweep(&[840, 840, 840, 0]), Err(Failure::Silence));
+    }
 }
