@@ -4,7 +4,7 @@
  *
  * FAULT: none, no-receive, wrong-rkey, wrong-lkey, short-buffer, small-cq or huge-qp. Give both ends the same.
  * -p PORT   of the TCP handshake        -r N  retry_cnt       -n N  rnr_retry      -q N  QPs
- * -g FILE   start only once it exists   -s    name failures through libibverbs, as most programs do
+ * -g FILE   send only while it exists   -s    name failures through libibverbs, as most programs do
  * -x        exit at the first failure, instead of staying         -i N  GID index      -S    use an SRQ
  */
 #include <arpa/inet.h>
@@ -36,6 +36,8 @@ static void need(bool holds, const char *what) {
 }
 
 static bool is(const char *name) { return strcmp(fault, name) == 0; }
+
+static bool is_missing(const char *file) { return file && access(file, F_OK) != 0; }
 
 static int handshake_socket(const char *server, int port) {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(port)};
@@ -136,11 +138,13 @@ int main(int argc, char **argv) {
     for (int i = 0; i < count; i++) connect_qp(qps[i], &peers[i], retries, rnr_retries);
     swap(fd, buffer, buffer, 1);
     printf("connected QP %u\n", qps[0]->qp_num);
-    while (gate && access(gate, F_OK) != 0) usleep(20000);
+    while (is_missing(gate)) usleep(20000);
 
     /* The client sends a burst on each QP. With no fault it does so again whenever all are done. */
     for (int outstanding = 0, rounds = 0, failed = 0;;) {
         if (server && !outstanding && !failed && (!rounds++ || is("none"))) {
+            if (is_missing(gate)) puts("paused");
+            while (is_missing(gate)) usleep(20000);
             for (int i = 0; i < count; i++) post_burst(qps[i], i, &peers[i]);
             outstanding = count * BURST;
             if (rounds == 2) puts("sending");

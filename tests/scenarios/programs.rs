@@ -60,17 +60,21 @@ fn deep_gives_the_first_error_and_one_count_of_flushes() {
     // And a seccomp filter that kills the process at the `uretprobe` system call (335).
     client.sh(r"printf '\x20\0\0\0\0\0\0\0\x15\0\0\x01\x4f\x01\0\0' >/tmp/filter
         printf '\x06\0\0\0\0\0\0\x80\x06\0\0\0\0\0\xff\x7f' >>/tmp/filter");
+    client.sh("touch /tmp/send");
     let near = client.spawn(&format!(
-        "cp -L {provider} /tmp/own.so; exec unshare -m sh -c 'mount --bind /tmp/own.so {provider}; exec setpriv --seccomp-filter /tmp/filter faulty none {SERVER}'"
+        "cp -L {provider} /tmp/own.so; exec unshare -m sh -c 'mount --bind /tmp/own.so {provider}; exec setpriv --seccomp-filter /tmp/filter faulty -g /tmp/send none {SERVER}'"
     ));
     near.wait_for_text("sending");
     let watch = client.watch(&format!("--deep pid:{} --deep-for 20s", near.pid));
     hooked(&watch, &near);
     watch.expect("Program's peer dies, `--deep`", "peer-unreachable");
+    // The peer dies between two bursts: within one, it may leave nothing to flush.
+    client.sh("rm /tmp/send");
+    near.wait_for_text("paused");
     server.kill();
-    near.wait_for_text("drained");
-    let failed: u64 = near.stdout().rsplit(' ').next().unwrap().trim().parse().unwrap();
-    watch.wait_for(json!({"counts": {"flushes": failed - 1}}));
+    client.sh("touch /tmp/send");
+    near.wait_for_text("drained 12");
+    watch.wait_for(json!({"counts": {"flushes": 11}}));
     let completions = watch.matching(json!({"type": "completion.error", "status": {"code": 12}}));
     assert!(
         completions.len() == 1
