@@ -4,6 +4,7 @@
 //! connection. So the sizes climb, coarsely and then finely, which finds the limit with two losses;
 //! halving would cost up to ten.
 
+use std::iter;
 use std::time::Instant;
 
 use rdmatrace::model::probe::handshake::SCRATCH_BYTES;
@@ -14,8 +15,11 @@ use crate::link::SMALL;
 
 /// Packets are padded to a multiple of this.
 const WORD: u32 = 4;
-/// How often a limit must show again. Random loss imitates it at most one time in four, each time.
+/// On how many more connections a limit must show.
 const REPEATS: usize = 2;
+/// How often the smaller size must pass on each. Under random loss, it fails about as often as the
+/// larger one.
+const PASSES: usize = 16;
 
 struct Loss {
     passed: u32,
@@ -48,7 +52,7 @@ fn find_limit(
     }
     // The size is the cause only if the smaller one passes again and the larger one is lost again.
     for _ in 0..REPEATS {
-        let again = climb(&mut [passed, lost].into_iter())?;
+        let again = climb(&mut iter::repeat_n(passed, PASSES).chain([lost]))?;
         if again.ok_or(Failure::Erratic { bytes: lost })?.lost != lost {
             return Err(Failure::Silence);
         }
@@ -84,19 +88,26 @@ fn climb(
 mod tests {
     use super::*;
 
+    fn first_loss(
+        sizes: &mut dyn Iterator<Item = u32>,
+        mut is_lost: impl FnMut(u32) -> bool,
+    ) -> Option<Loss> {
+        let mut passed = 0;
+        for size in sizes {
+            if is_lost(size) {
+                return Some(Loss { passed, lost: size, inbound: false });
+            }
+            passed = size;
+        }
+        None
+    }
+
     /// Each connection loses what is larger than its limit.
     fn sweep(limits: &[u32]) -> Result<String, Failure> {
         let mut limits = limits.iter();
         find_limit(|sizes| {
             let limit = *limits.next().expect("a limit for each connection");
-            let mut passed = 0;
-            for size in sizes {
-                if size > limit {
-                    return Ok(Some(Loss { passed, lost: size, inbound: false }));
-                }
-                passed = size;
-            }
-            Ok(None)
+            Ok(first_loss(sizes, |size| size > limit))
         })
     }
 
@@ -117,5 +128,14 @@ mod tests {
         assert_eq!(sweep(&[840, 840, 840, u32::MAX]), erratic(844));
         assert_eq!(sweep(&[840, 0]), Err(Failure::Silence));
         assert_eq!(sweep(&[840, 840, 840, 0]), Err(Failure::Silence));
+    }
+
+    #[test]
+    fn losing_every_other_large_transfer_is_no_limit() {
+        let mut is_lost = [true, false].into_iter().cycle();
+        let result = find_limit(|sizes| {
+            Ok(first_loss(sizes, |size| size > 16384 && is_lost.next() == Some(true)))
+        });
+        assert_eq!(result, Err(Failure::Silence));
     }
 }
