@@ -67,10 +67,10 @@ fn deep_gives_the_first_error_and_one_count_of_flushes() {
     near.wait_for_text("sending");
     let watch = client.watch(&format!("--deep pid:{} --deep-for 20s", near.pid));
     hooked(&watch, &near);
-    watch.expect("Program's peer dies, `--deep`", "peer-unreachable");
     // The peer dies between two bursts: within one, it may leave nothing to flush.
     client.sh("rm /tmp/send");
     near.wait_for_text("paused");
+    watch.expect("Program's peer dies, `--deep`", "peer-unreachable");
     server.kill();
     client.sh("touch /tmp/send");
     near.wait_for_text("drained 12");
