@@ -85,7 +85,7 @@ impl Cause {
                 meaning: "The peer stopped acknowledging, or never answered.",
                 reasons: "It crashed or rebooted; its program exited without disconnecting; its link is down; the path drops RDMA packets.",
                 checks: &[PROBE_PEER],
-                remedy: "If the probe fails, bring the peer or its link back. If it passes, read the log of the program there, or dmesg. Kernel clients reconnect by themselves; most programs must be restarted.",
+                remedy: "If the probe fails, bring the peer or its link back. If it passes, read the program's log and dmesg on the peer. Kernel clients reconnect by themselves; most programs must be restarted.",
                 lies_in: Location::Peer,
                 ..family("Peer")
             },
