@@ -14,16 +14,25 @@ fn postmortem(guest: &Guest, arguments: &str, code: i32, causes: &[&str]) -> Val
     report
 }
 
+/// The messages of all links of that layer and health.
+fn messages<'a>(report: &'a Value, layer: &str, health: &str) -> Vec<&'a str> {
+    let chains = report["chains"].as_array().unwrap();
+    let links = chains.iter().flat_map(|chain| chain["links"].as_array().unwrap());
+    let wanted = links.filter(|link| has(link, &json!({"layer": layer, "health": health})));
+    wanted.map(|link| link["message"].as_str().unwrap()).collect()
+}
+
 /// Some chain has a link of that layer and health, with those words.
 #[track_caller]
 fn assert_link(report: &Value, layer: &str, health: &str, words: &str) {
-    let chains = report["chains"].as_array().unwrap();
-    let is_it = |link: &Value| {
-        has(link, &json!({"layer": layer, "health": health}))
-            && link["message"].as_str().unwrap().contains(words)
-    };
-    let mut links = chains.iter().flat_map(|chain| chain["links"].as_array().unwrap());
-    assert!(links.any(is_it), "no {health} {layer} with {words:?} in {report:#}");
+    let found = messages(report, layer, health).iter().any(|message| message.contains(words));
+    assert!(found, "no {health} {layer} with {words:?} in {report:#}");
+}
+
+/// Tasks are listed by the place where they wait, and a busy thread freezes in another place than an idle one.
+fn count_blocked_tasks(report: &Value) -> u32 {
+    let count = |message: &str| message.split_once(' ').unwrap().0.parse::<u32>().unwrap();
+    messages(report, "tasks", "bad").into_iter().map(count).sum()
 }
 
 #[track_caller]
@@ -76,11 +85,12 @@ fn a_stalled_server_from_both_ends() {
 
     // The freezer of 5.10 leaves idle threads asleep, so that only some are blocked: a warning.
     let (code, blocked) = match server.lab.kernel {
-        lab::Kernel::V5_10 => (1, " blocked"),
-        _ => (2, "4 tasks blocked"),
+        lab::Kernel::V5_10 => (1, 1..=3),
+        _ => (2, 4..=4),
     };
     let own_side = postmortem(&server, "", code, &["server-not-responding"]);
-    assert_link(&own_side, "tasks", "bad", blocked);
+    assert_link(&own_side, "tasks", "bad", " blocked in ");
+    assert!(blocked.contains(&count_blocked_tasks(&own_side)), "{own_side:#}");
     assert_link(&own_side, "listeners", "ok", "RDMA port 20049, on rxe0");
     assert_link(&own_side, "clients", "ok", "of 1 client: 192.0.2.1");
     let confirmed = postmortem(&client, "--confirm /mnt/data", 2, &["server-not-responding"]);
