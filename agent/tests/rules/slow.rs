@@ -100,6 +100,20 @@ fn a_sign_that_comes_late_replaces_the_guess_and_stays() {
 }
 
 #[test]
+fn a_slowdown_that_follows_a_resolved_one_has_its_own_cause() {
+    for idle_seconds in 1..20 {
+        let mut host = busy_host();
+        host.work(4, SLOW, NONE, &[("packet_seq_err", 100)]);
+        host.write(2, USUAL);
+        host.wait(idle_seconds);
+        host.write(1, SLOW);
+        assert_eq!(host.verdicts(), ["packet-loss likely recovered"], "{idle_seconds}");
+        host.write(3, SLOW);
+        assert_eq!(host.verdicts(), ["packet-loss likely recovered", "server-slow possible"]);
+    }
+}
+
+#[test]
 fn more_or_other_work_is_no_slowdown() {
     let full_load = Writes(10_000, 8192, 30, 2);
     let deeper_queue = Writes(2500, 8192, 0, 64);

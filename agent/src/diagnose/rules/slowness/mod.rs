@@ -176,7 +176,11 @@ impl Mount {
         now: Mono,
     ) -> Vec<Comparison> {
         use RequestKind::*;
-        self.slow.take_if(|spell| now.since(spell.last) > LONGEST_GAP);
+        // Its verdict must end with its incident, or the next slowdown would get the same cause.
+        self.slow.take_if(|spell| {
+            let gap = now.since(spell.last);
+            gap > LONGEST_GAP || gap >= PAUSE && self.was_usual > Some(spell.last)
+        });
         let kinds =
             [(Reads, activity.reads), (Writes, activity.writes), (Lookups, activity.lookups)];
         let samples = kinds.into_iter().filter(|(_, own)| own.operations > 0);
