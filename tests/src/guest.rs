@@ -307,8 +307,9 @@ END"
     /// A VLAN would not do, since `rxe0` would get its addresses too.
     pub fn add_second_rail(&self) {
         let (own, other) = (self.role as u8, self.role.other() as u8);
+        // Guests start from one snapshot, so they may draw the same random MAC address, and rxe then sends to itself.
         self.sh(&format!(
-            "ip link add rail1 up type gretap local 192.0.2.{own} remote 192.0.2.{other}
+            "ip link add rail1 address 02:00:00:00:01:0{own} up type gretap local 192.0.2.{own} remote 192.0.2.{other}
             ip address add 198.51.100.{own}/24 dev rail1
             rdma link add rxe1 type rxe netdev rail1"
         ));
