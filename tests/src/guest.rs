@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::image::{self, Image};
 use crate::qemu::Qemu;
-use crate::{Kernel, Machine, aarch64, host};
+use crate::{Kernel, Machine, aarch64, host, wait_until};
 
 pub const CLIENT: &str = "192.0.2.1";
 pub const SERVER: &str = "192.0.2.2";
@@ -323,7 +323,11 @@ END"
 
     /// Cuts the power.
     pub fn kill(&self) {
-        self.hardware.borrow_mut().qemu.kill();
+        let Hardware { qemu, adapters } = &mut *self.hardware.borrow_mut();
+        qemu.kill();
+        wait_until("the adapters to lose power", || {
+            (!adapters.iter().any(Adapter::has_power)).then_some(())
+        });
     }
 
     /// Starts afresh, with its RDMA devices and nothing running.

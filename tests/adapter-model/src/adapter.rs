@@ -24,6 +24,11 @@ impl Adapter {
         Self { fabric, id }
     }
 
+    /// It loses power, and stops answering, a moment after its QEMU has ended.
+    pub fn has_power(&self) -> bool {
+        self.fabric.lock().functions.contains_key(&self.id)
+    }
+
     pub fn pull_cable(&self) {
         self.with(|function| function.set_cable(Cable::Unplugged));
     }
